@@ -1,0 +1,1 @@
+"""The cast, one actor per file, and the tree that supervises them."""

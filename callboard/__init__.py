@@ -1,0 +1,1 @@
+"""Run many LLM agents at once, durably."""

@@ -1,0 +1,1 @@
+"""The built-in adapter: one turn, the model providers and the tools."""

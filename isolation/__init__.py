@@ -1,0 +1,1 @@
+"""Where an agent works and what it can reach: worktrees and child processes."""

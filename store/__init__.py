@@ -1,0 +1,1 @@
+"""Durable state in LMDB: tables, group commit, the outbox and the format version."""
