@@ -1,0 +1,159 @@
+"""One actor's children, and the rules for restarting them."""
+
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from callboard.supervision.errors import TooManyRestarts
+from callboard.supervision.policy import Child, Supervision
+from callboard.supervision.timers import Timer
+
+if TYPE_CHECKING:
+    from callboard.supervision.cell import Cell
+
+M = TypeVar("M")
+
+
+class Family:
+    """Decides at once when a child goes down, and acts from the pump, outside any handler."""
+
+    __slots__ = (
+        "_crashes",
+        "_doomed",
+        "_halting",
+        "_make_cell",
+        "_policy",
+        "_resting",
+        "_stopping",
+        "members",
+        "owner",
+        "starting",
+    )
+
+    def __init__(
+        self, owner: "Cell[Any]", policy: Supervision, make_cell: "type[Cell[Any]]"
+    ) -> None:
+        self.owner = owner
+        self.members: dict[str, Cell[Any]] = {}
+        self.starting: deque[Cell[Any]] | None = None
+        self._policy = policy
+        self._make_cell = make_cell
+        self._halting: list[Cell[Any]] = []
+        self._resting: dict[Cell[Any], Timer] = {}
+        self._crashes: dict[str | None, list[float]] = {}
+        self._stopping = False
+        self._doomed = False
+
+    def add(self, spec: Child[M]) -> "Cell[M]":
+        if spec.name in self.members:
+            raise ValueError(f"{self.owner.path} already has a child named {spec.name!r}")
+        cell = self.members[spec.name] = self._make_cell(self.owner.system, spec, self)
+        if self.starting:
+            self.starting.append(cell)
+            return cell
+        cell.start()
+        unready = self._doomed or cell.state not in ("idle", "dead")
+        if unready and self._policy.strategy != "dynamic":
+            self.starting = self.starting or deque([cell])
+        return cell
+
+    def remove(self, cell: "Cell[Any]") -> None:
+        del self.members[cell.name]
+        self._crashes.pop(cell.name, None)
+        if cell in self._resting:
+            self._resting.pop(cell).cancel()
+        self.child_moved()
+
+    def child_moved(self) -> None:
+        if self.starting or self._halting or self._stopping:
+            self.owner.system.defer(self._advance)
+
+    def child_down(self, cell: "Cell[Any]") -> None:
+        restart = cell.spec.restart
+        if not cell.alive or restart == "temporary" or self.owner.state == "stopping":
+            cell.bury()
+        elif cell in self._halting:
+            self.child_moved()
+        elif restart == "transient" and cell.reason is None:
+            cell.bury()
+        else:
+            self._restart(cell)
+
+    def stop_all(self) -> bool:
+        """Stop what can be stopped now, youngest first. Return whether all are gone."""
+        if self._policy.strategy == "dynamic":
+            if not self._stopping:
+                for cell in reversed(list(self.members.values())):
+                    cell.retire()
+        else:
+            while self.members:
+                cell = next(reversed(self.members.values()))
+                cell.retire()
+                if cell.state != "dead":
+                    break
+        self._stopping = bool(self.members)
+        return not self.members
+
+    def _restart(self, cell: "Cell[Any]") -> None:
+        policy, system = self._policy, self.owner.system
+        now = system.clock()
+        key = cell.name if policy.strategy == "dynamic" else None
+        recent = [at for at in self._crashes.get(key, ()) if now - at < policy.within_s]
+        self._crashes[key] = [*recent, now]
+        if len(recent) >= policy.max_restarts:
+            self._give_up(cell)
+            return
+
+        first = cell
+        if policy.strategy in ("one_for_all", "rest_for_one"):
+            members = list(self.members.values())
+            group = members if policy.strategy == "one_for_all" else members[members.index(cell) :]
+            again = {*group, *(self.starting or ())}
+            self._halting = [each for each in members if each in group or each in self._halting]
+            self.starting = deque(each for each in members if each in again)
+            first = group[0]
+            self.child_moved()
+        delay_s = 0.0
+        if policy.backoff is not None and recent:
+            delay_s = policy.backoff.delay_s(len(recent) - 1, system.source.random)
+        if first not in self._resting:
+            self._resting[first] = system.call_later(delay_s, partial(self._rested, first))
+
+    def _give_up(self, cell: "Cell[Any]") -> None:
+        if self._policy.strategy != "dynamic":
+            error = TooManyRestarts(
+                f"{cell.path} went down after {self._policy.max_restarts} restarts "
+                f"in {self._policy.within_s:g} s"
+            )
+            error.__cause__ = cell.reason
+            self._doomed = True
+            self.owner.crash_soon(error)
+        cell.bury()
+
+    def _rested(self, cell: "Cell[Any]") -> None:
+        del self._resting[cell]
+        if self.starting and cell in self.starting:
+            self._advance()
+        elif self.owner.state != "stopping":
+            cell.start()
+
+    def _advance(self) -> None:
+        if self._doomed or self.owner.state in ("stopping", "down", "dead"):
+            if self._stopping:
+                self.owner.wind_down()
+            return
+        while self._halting:
+            self._halting[-1].halt(None)
+            if self._halting[-1].state == "stopping":
+                return
+            self._halting.pop()
+        while self.starting:
+            cell = self.starting[0]
+            if cell in self._resting:
+                return
+            cell.start()
+            if self._doomed or cell.state in ("starting", "stopping", "down"):
+                return
+            self.starting.popleft()
+        self.starting = None
+        self.owner.check_ready()

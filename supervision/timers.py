@@ -1,0 +1,54 @@
+"""All of a system's timers, in one heap."""
+
+import heapq
+import math
+from collections.abc import Callable
+
+
+class Timer:
+    """A pending call. Cancelling one that has fired or was cancelled does nothing."""
+
+    __slots__ = ("_timers", "callback")
+
+    def __init__(self, timers: "Timers", callback: Callable[[], object]) -> None:
+        self._timers = timers
+        self.callback: Callable[[], object] | None = callback
+
+    def cancel(self) -> None:
+        if self.callback is not None:
+            self.callback = None
+            self._timers.forget_one()
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Timer]] = []
+        self._order = 0
+        self.pending = 0
+
+    def add(self, deadline: float, callback: Callable[[], object]) -> Timer:
+        timer = Timer(self, callback)
+        self._order += 1
+        self.pending += 1
+        heapq.heappush(self._heap, (deadline, self._order, timer))
+        return timer
+
+    def forget_one(self) -> None:
+        self.pending -= 1
+        # Most timers are cancelled long before they are due; do not let them pile up.
+        if len(self._heap) > 2 * self.pending + 256:
+            self._heap = [entry for entry in self._heap if entry[2].callback is not None]
+            heapq.heapify(self._heap)
+
+    def next_deadline(self) -> float:
+        while self._heap and self._heap[0][2].callback is None:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else math.inf
+
+    def fire(self, now: float) -> None:
+        while self.next_deadline() <= now:
+            timer = heapq.heappop(self._heap)[2]
+            callback = timer.callback
+            assert callback is not None
+            timer.cancel()
+            callback()
