@@ -1,0 +1,1 @@
+"""Callboard beside its peers. `python -m bench --help` lists the options."""

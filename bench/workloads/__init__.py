@@ -1,0 +1,1 @@
+"""One module for each workload. Its `compare(bench)` measures and returns a `Report`."""

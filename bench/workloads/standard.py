@@ -1,0 +1,59 @@
+"""Short runs, many at a time, each in a new conversation."""
+
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+from types import ModuleType
+
+import anyio
+
+from bench.report import AUTOGEN, DURABLE_PEERS, Report, against, pick
+from bench.runner import Bench, Figures
+from bench.script import Script
+
+AT_A_TIME = 50
+
+
+async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
+    script = Script(tool_turns=4, deltas_per_turn=20)
+    names = count()
+
+    async def runs_per_s(callers: int, seconds: float) -> float:
+        finished = 0
+
+        async def caller() -> None:
+            nonlocal finished
+            while perf_counter() < began + seconds:
+                await script.play(run, f"run-{next(names)}")
+                finished += 1
+
+        began = perf_counter()
+        async with anyio.create_task_group() as tasks:
+            for _ in range(callers):
+                tasks.start_soon(caller)
+        return finished / (perf_counter() - began)
+
+    async with driver.open_runtime(data, script) as run:
+        await runs_per_s(callers=5, seconds=seconds / 8)
+        return {"runs_per_s": await runs_per_s(AT_A_TIME, seconds)}
+
+
+def compare(bench: Bench) -> Report:
+    seconds = 0.2 if bench.quick else 2
+    figures = bench.medians(
+        bench.agent_runtimes, lambda each: bench.probe(__name__, each, seconds=seconds)
+    )
+    rate = pick(figures, "runs_per_s")
+    over_autogen = against(rate, AUTOGEN)
+    report = Report(
+        f"Standard run: 5 turns of 20 deltas, 4 tool calls, {AT_A_TIME} at a time",
+        bench.agent_runtimes,
+        {
+            "runs/s": rate,
+            "over autogen": over_autogen,
+            "over the best durable peer": against(rate, DURABLE_PEERS),
+        },
+    )
+    report.at_least("runs/s over autogen", over_autogen, 1)
+    report.at_least("runs/s over autogen", over_autogen, 2)
+    return report
