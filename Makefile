@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo
+.PHONY: setup test lint demo bench
 
 setup: .venv/ready
 
@@ -21,3 +21,6 @@ lint: setup
 
 demo: setup
 	$(BIN)/callboard demo
+
+bench: setup
+	$(BIN)/python -m bench $(ARGS)
