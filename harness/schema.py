@@ -68,8 +68,8 @@ def to_json(value: Any) -> str:
     except UnicodeEncodeError:
         import json  # Unlike msgspec, it lets lone surrogates through, to be replaced.
 
-        plain = msgspec.to_builtins(value, enc_hook=_flatten)
-        return scrub(json.dumps(plain, ensure_ascii=False, separators=(",", ":")))
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_flatten), ensure_ascii=False)
+        return _encode(json.loads(scrub(text))).decode()
 
 
 def _flatten(value: Any) -> Any:

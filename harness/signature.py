@@ -46,6 +46,11 @@ class Signature:
                 fields[name] = _field(parameter, hint, notes.get(name))
 
         self._shape: Shape[dict[str, Any]] = Shape(object_of(fields))
+        self.defaults = {
+            name: parameter.default
+            for name, parameter in parameters.items()
+            if name in fields and parameter.default is not parameter.empty
+        }
         self._names = dict.fromkeys(fields).keys()
         self.schema: dict[str, Any] = self._shape.schema | {"additionalProperties": False}
         # Models write arguments in the order of the schema.

@@ -115,7 +115,7 @@ class Tool(Generic[P, R]):
             checked = self._check(arguments)
         except ValueError:
             return Action(self.effects)  # `run` refuses these arguments too.
-        action = self._action(checked)
+        action = self._action(self._signature.defaults | checked)
         return Action(self.effects | action.effects, action.command)
 
     async def run(self, call: ToolCall, context: Context) -> ToolResult:
@@ -152,7 +152,10 @@ class Tool(Generic[P, R]):
         if self._signature.is_async:
             pending: Any = self._function(**arguments)
         else:
-            pending = await context.host.in_thread(lambda: self._invoke_blocking(call, arguments))
+            # In a list, because trio refuses a coroutine as the result of a thread.
+            [pending] = await context.host.in_thread(
+                lambda: [self._invoke_blocking(call, arguments)]
+            )
             if isinstance(pending, ToolResult):
                 return pending
         return self._result(call, await pending)

@@ -10,9 +10,10 @@ from typing import Any, Final
 
 from rapidfuzz.distance import OSA, LCSseq
 
+from callboard.harness.coding.patterns import compile_regex
 from callboard.harness.coding.reading import MAX_OUTPUT_CHARS
 from callboard.harness.coding.tree import Folder
-from callboard.harness.coding.walk import Walk, compile_regex
+from callboard.harness.coding.walk import Walk
 from callboard.harness.tool import ToolError
 
 BLOCK_BYTES: Final = 8 * 2**20

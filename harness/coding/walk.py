@@ -1,60 +1,21 @@
 """The files that a search covers: no links, nothing of git's own, and nothing that git ignores."""
 
-import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Final
+from typing import Final
 
-import re2  # type: ignore[import-untyped]
-from pathspec import GitIgnoreSpec
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-from callboard.domain.text import scrub
+from callboard.harness.coding.patterns import IgnoreRules, compile_glob
 from callboard.harness.coding.reading import TIME_LIMIT_S
 from callboard.harness.coding.tree import MAX_DEPTH, Folder, Tree
-from callboard.harness.tool import ToolError
 
 MAX_IGNORE_BYTES: Final = 2**20
 
-_GLOB_TOKEN: Final = re.compile(r"\*\*/|\*\*|\[[!^]?\]?[^\]]*\]|\\.|.", re.DOTALL)
-_WILDCARDS: Final = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
 # For each ignore file in force, nearest first: the length of its folder's path, and its rules.
-Rules = tuple[tuple[int, GitIgnoreSpec], ...]
+Rules = tuple[tuple[int, IgnoreRules], ...]
 
-
-def compile_regex(pattern: str, *, ignore_case: bool = False, one_line: bool = False) -> Any:
-    """Compile for bytes with RE2, whose time is linear in the text whatever the pattern."""
-    options = re2.Options()
-    options.log_errors = False
-    options.never_capture = True
-    options.never_nl = one_line
-    options.case_sensitive = not ignore_case
-    try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace")
-        raise ToolError(f"The pattern is not valid in RE2 syntax: {reason}") from error
-
-
-def compile_glob(glob: str) -> Callable[[str], bool]:
-    """A test of relative paths. A glob with no slash is tried on the last name alone."""
-    parts = ["(?s)" if "/" in glob else "(?s)(?:.*/)?"]
-    braces = 0
-    for token in _GLOB_TOKEN.findall(glob.removeprefix("./")):
-        if token == "{" or (braces and token in ",}"):
-            braces += {"{": 1, ",": 0, "}": -1}[token]
-            parts.append({"{": "(?:", ",": "|", "}": ")"}[token])
-        elif token.startswith("[") and len(token) > 2:
-            parts.append("[^/" + token[2:] if token[1] in "!^" else token)
-        else:
-            parts.append(_WILDCARDS.get(token) or re2.escape(token[-1]))
-    if braces:
-        raise ToolError("The glob has a `{` with no `}`.")
-    fullmatch = compile_regex("".join(parts)).fullmatch
-    return lambda path: fullmatch(scrub(path).encode()) is not None
+_parse_rules: Final = lru_cache(maxsize=32)(IgnoreRules)
 
 
 class Walk:
@@ -70,9 +31,6 @@ class Walk:
         self._deadline = time.monotonic() + TIME_LIMIT_S
         self._wanted = compile_glob(glob) if glob else None
         self._base = len("".join(f"{name}/" for name in self._place))
-        self._shown = f"{tree.show(self._place)}/".removeprefix("./")
-        if glob and (glob.startswith("/") or ".." in glob.split("/")):
-            raise ToolError("A glob is relative to `path`. Name the folder there.")
         self.unreadable = 0
         self._timed_out = False
 
@@ -102,9 +60,9 @@ class Walk:
         for depth, name in enumerate(place):
             with tree.folder(place[:depth]) as folder:
                 rules = self._rules_in(folder, {e.name for e in folder.entries()}, prefix, rules)
-            prefix += f"{name}/"
-            if _ignored(prefix, rules):
+            if _ignored(prefix + name, rules, is_folder=True):
                 rules = ()
+            prefix += f"{name}/"
         with tree.folder(place) as folder:
             yield from self._descend(folder, prefix, rules)
 
@@ -113,6 +71,7 @@ class Walk:
     ) -> Iterator[tuple[Folder, str, str]]:
         entries = folder.entries()
         rules = self._rules_in(folder, {entry.name for entry in entries}, prefix, rules)
+        shown = f"{self._tree.show(tuple(prefix.split('/')))}/".removeprefix("./")
         for entry in entries:
             name = entry.name
             path = prefix + name
@@ -123,8 +82,8 @@ class Walk:
             if entry.is_file(follow_symlinks=False):
                 relative = path[self._base :]
                 if (self._wanted is None or self._wanted(relative)) and not _ignored(path, rules):
-                    yield folder, name, self._shown + relative
-            elif entry.is_dir(follow_symlinks=False) and not _ignored(path + "/", rules):
+                    yield folder, name, shown + name
+            elif entry.is_dir(follow_symlinks=False) and not _ignored(path, rules, is_folder=True):
                 if path.count("/") >= MAX_DEPTH:
                     self.unreadable += 1
                     continue
@@ -145,23 +104,13 @@ class Walk:
         if ".gitignore" in names:
             with suppress(OSError):
                 text += folder.head(".gitignore", MAX_IGNORE_BYTES).removeprefix(b"\xef\xbb\xbf")
-        spec = _parse_rules(text) if text else None
-        return ((len(prefix), spec), *rules) if spec else rules
+        if not text:
+            return rules
+        return ((len(prefix), _parse_rules(text.decode(errors="replace"))), *rules)
 
 
-@lru_cache(maxsize=64)
-def _parse_rules(text: bytes) -> GitIgnoreSpec | None:
-    patterns = []
-    for line in text.decode(errors="replace").splitlines():
-        with suppress(ValueError, re.error):  # git skips a malformed line too.
-            patterns.append(GitIgnoreSpecPattern(line))
-    patterns = [pattern for pattern in patterns if pattern.include is not None]
-    return GitIgnoreSpec(patterns, backend="re2") if patterns else None
-
-
-def _ignored(path: str, rules: Rules) -> bool:
-    for start, spec in rules:
-        verdict = spec.check_file(scrub(path[start:])).include
-        if verdict is not None:
+def _ignored(path: str, rules: Rules, *, is_folder: bool = False) -> bool:
+    for start, file in rules:
+        if (verdict := file.ignores(path[start:], is_folder=is_folder)) is not None:
             return verdict
     return False
