@@ -68,7 +68,9 @@ class Document:
         old, new = view_of(old), view_of(new)
         if not old or old == new:
             raise ToolError("`old` must have some text, and `new` must differ from it.")
-        starts = list(occurrences(self.view, old, step=len(old)))
+        if old not in self.view:
+            old, new = self._with_trailing_blanks(old, new)
+        starts = list(_occurrences(self.view, old))
         if not starts:
             raise ToolError(f"`old` is not in {self.path}. {self.nearest(old)}")
         if not everywhere and self.view.find(old, starts[0] + 1) >= 0:
@@ -78,7 +80,7 @@ class Document:
                 "Include more of the text around it, or set `replace_all`."
             )
         # Where the view is one character shorter than the raw text.
-        pairs = [at - n for n, at in enumerate(occurrences(self.raw, "\r\n"))]
+        pairs = [at - n for n, at in enumerate(_occurrences(self.raw, "\r\n"))]
         pieces = []
         done = line_end = 0
         newline = self.newline
@@ -90,6 +92,21 @@ class Document:
             pieces += [self.raw[done:start], self.rewrite(self.raw[start:end], new, newline)]
             done = end
         return self.encode("".join([*pieces, self.raw[done:]])), len(starts)
+
+    def _with_trailing_blanks(self, old: str, new: str) -> tuple[str, str]:
+        """Give `old` and `new` the file's blanks at line ends, which models tend not to see."""
+        lines, sought, wanted = self.view.split("\n"), old.split("\n"), new.split("\n")
+        trimmed = "\n".join(line.rstrip(" \t") for line in lines)
+        part = "\n".join([*(line.rstrip(" \t") for line in sought[:-1]), sought[-1]])
+        at = trimmed.find(part)
+        if at < 0 or trimmed.find(part, at + 1) >= 0:
+            return old, new
+        first, column = trimmed.count("\n", 0, at), at - trimmed.rfind("\n", 0, at) - 1
+        actual = [*lines[first : first + len(sought) - 1], sought[-1]]
+        actual[0] = actual[0][column:]
+        for a, b, size in _shared(sought, wanted):
+            wanted[b : b + size] = actual[a : a + size]
+        return "\n".join(actual), "\n".join(wanted)
 
     def rewrite(self, raw: str, new: str, newline: str) -> str:
         """The raw form of `new`, which replaces `raw`. What the two share keeps its bytes."""
@@ -132,10 +149,11 @@ class Document:
         return f"{advice} The closest starts at line {start + 1}:\n{excerpt}"
 
 
-def occurrences(text: str, part: str, start: int = 0, step: int = 1) -> Iterator[int]:
+def _occurrences(text: str, part: str) -> Iterator[int]:
+    start = 0
     while (start := text.find(part, start)) >= 0:
         yield start
-        start += step
+        start += len(part)
 
 
 def _shared(before: Sequence[str], after: Sequence[str]) -> list[tuple[int, int, int]]:

@@ -1,18 +1,10 @@
 """Applying a parsed patch: every file is worked out in memory before the first is written."""
 
-from bisect import bisect_left
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, groupby, islice
+from itertools import groupby, islice
 
-from callboard.harness.coding.document import (
-    BOM,
-    Document,
-    ending_of,
-    lines_of,
-    occurrences,
-    view_of,
-)
+from callboard.harness.coding.document import BOM, Document, ending_of, lines_of, view_of
 from callboard.harness.coding.patch_format import Change, Hunk
 from callboard.harness.coding.tree import File, Place, Tree
 from callboard.harness.tool import ToolError
@@ -74,15 +66,18 @@ class _Lines:
         self.lines = lines
 
     @cached_property
-    def _index(self) -> tuple[str, list[int]]:
-        offsets = accumulate((len(line) + 1 for line in self.lines), initial=0)
-        return "\n".join(["", *self.lines, ""]), list(offsets)
+    def _numbers(self) -> dict[str, list[int]]:
+        numbers: dict[str, list[int]] = {}
+        for n, line in enumerate(self.lines):
+            numbers.setdefault(line, []).append(n)
+        return numbers
 
     def find(self, run: list[str], start: int) -> list[int]:
         """The first few places of `run`, from line `start` on."""
-        text, offsets = self._index
-        found = occurrences(text, "\n".join(["", *run, ""]), offsets[start])
-        return [bisect_left(offsets, offset) for offset in islice(found, 5)]
+        rarest = min(run, key=lambda line: len(self._numbers.get(line, ())))
+        offset = run.index(rarest)
+        starts = (n - offset for n in self._numbers.get(rarest, ()) if n - offset >= start)
+        return list(islice((n for n in starts if self.lines[n : n + len(run)] == run), 5))
 
 
 class _Locator:

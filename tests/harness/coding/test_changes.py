@@ -66,6 +66,12 @@ async def test_an_edit_that_cannot_be_placed_says_why(desk, content, old, hint):
     assert desk.files() == before
 
 
+async def test_blanks_at_line_ends_need_not_be_quoted_and_stay(desk):
+    desk.put({"f": b"a \r\nx b\t\r\nc\r\nd  \r\n"})
+    await desk.ok("edit", path="f", old="b\nc\nd", new="b\nC\nd")
+    assert desk.files() == {"f": b"a \r\nx b\t\r\nC\r\nd  \r\n"}
+
+
 async def test_replace_all_gives_each_place_its_own_line_ending(desk):
     desk.put({"f": b"x\r\nx\nx"})
     assert "3 places" in await desk.ok("edit", path="f", old="x", new="1\n2", replace_all=True)
