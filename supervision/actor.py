@@ -23,7 +23,8 @@ class Actor(Generic[M]):
 
     An exception from `started`, `receive` or a task crashes the actor. Its children, tasks, timers
     and watches end with it, and a restart makes a new instance. The methods below work from
-    `started` on, not in `__init__`.
+    `started` on, not in `__init__`. Once the instance is ending, new timers, tasks and watches are
+    void.
     """
 
     __slots__ = ("_cell",)
@@ -67,34 +68,35 @@ class Actor(Generic[M]):
 
     def stop(self) -> None:
         """End normally when the current handler returns. A permanent child is then restarted."""
-        self._cell.leave()
+        self._cell.leave(self)
 
     def spawn(self, child: Child[N]) -> Ref[N]:
         """Start a child under this actor's `supervision`. Names are unique among siblings."""
-        return self._cell.family().add(child)
+        return self._cell.family_of(self).add(child)
 
     def child(self, name: str) -> Ref[Any] | None:
-        return self._cell.family().members.get(name)
+        family = self._cell.family
+        return None if family is None else family.members.get(name)
 
     @property
     def children(self) -> list[Ref[Any]]:
-        return list(self._cell.family().members.values())
+        return list(self._cell.children())
 
     def watch(self, other: Ref[Any]) -> None:
         """Receive `Exited` when the other actor is gone for good, at once if it already is."""
-        self._cell.watch(other)
+        self._cell.watch(self, other)
 
     def after(self, delay_s: float, message: M) -> Timer:
         """Receive `message` later, whatever the bound."""
-        return self._cell.after(delay_s, message)
+        return self._cell.after(self, delay_s, message)
 
     def upon(self, promise: Promise[Any], message: M) -> None:
         """Receive `message` when the promise is kept, or crash if it is rejected."""
-        self._cell.upon(promise, message)
+        self._cell.upon(self, promise, message)
 
     def start_task(self, function: Callable[[], Awaitable[object]]) -> CancelScope:
         """Run `function` beside the mailbox, until it returns or the scope is cancelled."""
-        return self._cell.start_task(function)
+        return self._cell.start_task(self, function)
 
 
 class Supervisor(Actor[Any]):

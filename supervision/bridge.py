@@ -5,7 +5,9 @@ from typing import Any
 import pykka
 
 from callboard.supervision.actor import Actor
+from callboard.supervision.errors import ActorDied
 from callboard.supervision.executor import Hosted
+from callboard.supervision.promise import Promise
 
 
 class Threaded(Actor[Any]):
@@ -34,7 +36,15 @@ class Threaded(Actor[Any]):
 
     async def _forward(self, message: object) -> Any:
         assert self.thread is not None
-        return await self.thread.ask(message)
+        try:
+            return await self.thread.ask(message)
+        except ActorDied as error:
+            if not self.thread.ended.settled:
+                raise
+            # The thread stopped itself before it came to this message, which is no crash.
+            self.system.dead_letter(self.ref.path, message)
+            self.stop()
+            return Promise.rejected(error)
 
     async def _follow(self) -> None:
         assert self.thread is not None

@@ -1,10 +1,10 @@
 """The life of one actor: start, handle mail, wind down.
 
 Everything here is synchronous and runs on the event loop's thread. A cell never waits: whatever it
-would wait for (a task, a child, a timer) calls back into `_wind_down` or `Family.advance`.
+would wait for (a task, a child, a timer) calls back into `wind_down` or `Family._advance`.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Final, TypeVar
@@ -14,7 +14,7 @@ from anyio import CancelScope, get_cancelled_exc_class
 from callboard.supervision.actor import Actor
 from callboard.supervision.errors import ActorError
 from callboard.supervision.family import Family
-from callboard.supervision.mailbox import Asked, Ref, blocked
+from callboard.supervision.mailbox import Asked, Ref, current_handler
 from callboard.supervision.messages import Exited, Snapshot, State
 from callboard.supervision.policy import Child
 from callboard.supervision.promise import Promise
@@ -28,39 +28,60 @@ M = TypeVar("M")
 MESSAGES_PER_TURN: Final = 256
 
 
+def _crashes() -> tuple[type[BaseException], ...]:
+    """What goes to the supervisor. `KeyboardInterrupt` and `SystemExit` go to the host.
+
+    On asyncio, a future that somebody else cancelled raises a cancellation in whoever reads it.
+    Let through, that would cancel every task of the system.
+    """
+    return (Exception, get_cancelled_exc_class())
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """A stray cancellation must not be raised again in those who hear of the crash."""
+    if isinstance(error, Exception):
+        return error
+    stray = ActorError(f"interrupted by {error!r}")
+    stray.__cause__ = error
+    return stray
+
+
 class Cell(Ref[M]):
     __slots__ = (
         "_actor",
-        "_family",
         "_gone",
         "_grace",
-        "_handler",
         "_leaving",
+        "_live",
         "_owed",
         "_tasks",
         "_timers",
+        "_watchers",
+        "_watching",
+        "family",
         "parent",
-        "reason",
         "spec",
         "starts",
     )
 
     def __init__(self, system: "System", spec: Child[M], parent: Family | None) -> None:
-        super().__init__(system, spec.name, spec.capacity)
+        Ref.__init__(self, system, spec.name, spec.capacity)
         self.spec = spec
         self.parent = parent
         self.starts = 0
-        self.reason: BaseException | None = None
         self._actor: Actor[M] | None = None
-        self._family: Family | None = None
+        # The same instance, but only until it begins to end.
+        self._live: Actor[M] | None = None
+        self.family: Family | None = None
         self._gone: Promise[None] | None = None
         self._grace: Timer | None = None
-        self._handler: CancelScope | None = None
         self._leaving = False
         # Dicts serve as sets here, because their order is the same in every process.
         self._owed: dict[Promise[Any], None] | None = None
         self._tasks: dict[CancelScope, None] | None = None
-        self._timers: list[Timer] | None = None
+        self._timers: dict[Timer, None] | None = None
+        self._watchers: dict[Cell[Any], None] | None = None
+        self._watching: dict[Cell[Any], None] | None = None
 
     @property
     def system(self) -> "System":
@@ -78,14 +99,17 @@ class Cell(Ref[M]):
     def path(self) -> str:
         return self.name if self.parent is None else f"{self.parent.owner.path}/{self.name}"
 
-    def family(self) -> Family:
-        if self._family is None:
-            assert self._actor is not None
-            self._family = Family(self, self._actor.supervision, Cell)
-        return self._family
+    def family_of(self, actor: Actor[M]) -> Family:
+        if actor is not self._actor or (self.family is not None and self.family.stopping):
+            raise ActorError(f"this instance of {self.path} has ended and cannot spawn")
+        if self.family is None:
+            self.family = Family(self, actor.supervision, Cell)
+        return self.family
+
+    def children(self) -> "Iterable[Cell[Any]]":
+        return () if self.family is None else self.family.members.values()
 
     def snapshot(self) -> Snapshot:
-        members = self._family.members.values() if self._family else ()
         return Snapshot(
             self.name,
             type(self._actor).__name__ if self._actor is not None else "",
@@ -93,7 +117,7 @@ class Cell(Ref[M]):
             self.depth,
             len(self._tasks or ()),
             max(self.starts - 1, 0),
-            [cell.snapshot() for cell in members],
+            [cell.snapshot() for cell in self.children()],
         )
 
     # Starting
@@ -106,10 +130,10 @@ class Cell(Ref[M]):
         self.reason = None
         self._leaving = False
         try:
-            actor = self._actor = self.spec.make()
+            actor = self._actor = self._live = self.spec.make()
             actor._cell = self
             starting = actor.started()
-        except Exception as error:  # noqa: BLE001 - the supervisor gets it
+        except _crashes() as error:
             self.crash(error)
             return
         if starting is None:
@@ -121,7 +145,7 @@ class Cell(Ref[M]):
         """An actor is ready when its own start is done and so are those of its first children."""
         if self._state != "starting" or self._handler is not None:
             return
-        if self._family is not None and self._family.starting:
+        if self.family is not None and self.family.starting:
             return
         self._resume()
         if self.parent is not None:
@@ -141,6 +165,7 @@ class Cell(Ref[M]):
                 self._handle(item.message, item.reply)
             else:
                 self._handle(item, None)
+        self._system.full_turns += 1
         if self._mail is not None:
             self._schedule()
 
@@ -150,7 +175,7 @@ class Cell(Ref[M]):
             if self._system.intercept is not None:
                 self._system.intercept(self, message)
             answer = self._actor.receive(message)
-        except Exception as error:  # noqa: BLE001 - the supervisor gets it
+        except _crashes() as error:
             self._owe(reply)
             self.crash(error)
             return
@@ -159,16 +184,13 @@ class Cell(Ref[M]):
             self._hold(answer, reply)
             return
         if reply is not None:
-            self._answer(reply, answer)
+            if isinstance(answer, Promise):
+                self._owe(reply)
+                answer.on_settled(reply.adopt)
+            else:
+                reply.resolve(answer)
         if self._leaving or self._closed:
             self._resume()
-
-    def _answer(self, reply: Promise[Any], answer: object) -> None:
-        if type(answer) is Promise:
-            self._owe(reply)
-            answer.on_settled(reply.adopt)
-        else:
-            reply.resolve(answer)
 
     def _owe(self, reply: Promise[Any] | None) -> None:
         """Remember an unanswered ask, so that it fails if this instance ends first."""
@@ -183,12 +205,16 @@ class Cell(Ref[M]):
         self._owe(reply)
 
         async def handle() -> None:
-            blocked.set(self)
+            current_handler.set(self._handler)
             answer = await pending
-            if reply is not None:
-                self._answer(reply, answer)
+            if reply is None:
+                return
+            if isinstance(answer, Promise):
+                answer.on_settled(reply.adopt)
+            else:
+                reply.resolve(answer)
 
-        self._handler = self.start_task(handle)
+        self._handler = self._start_task(handle)
 
     def _resume(self) -> None:
         self._state = "idle"
@@ -199,7 +225,10 @@ class Cell(Ref[M]):
 
     # What an instance owns
 
-    def start_task(self, function: Callable[[], Awaitable[object]]) -> CancelScope:
+    def start_task(self, actor: Actor[M], function: Callable[[], Awaitable[object]]) -> CancelScope:
+        return self._start_task(function) if actor is self._live else CancelScope()
+
+    def _start_task(self, function: Callable[[], Awaitable[object]]) -> CancelScope:
         scope = CancelScope()
         if self._tasks is None:
             self._tasks = {}
@@ -212,14 +241,9 @@ class Cell(Ref[M]):
         try:
             with scope:
                 await function()
-        except Exception as error:  # noqa: BLE001 - the supervisor gets it
+        except _crashes() as error:
             failure = error
-        except get_cancelled_exc_class():
-            # asyncio lets a foreign cancellation surface here. The actor must not hang on it.
-            failure = ActorError("a task was cancelled from outside")
-            raise
-        finally:
-            self._system.context.run(self._task_ended, scope, failure)
+        self._system.context.run(self._task_ended, scope, failure)
 
     def _task_ended(self, scope: CancelScope, failure: BaseException | None) -> None:
         if self._tasks is None or scope not in self._tasks or self._system.aborted:
@@ -238,13 +262,15 @@ class Cell(Ref[M]):
             self._resume()
             self._run()
 
-    def after(self, delay_s: float, message: object) -> Timer:
+    def after(self, actor: Actor[M], delay_s: float, message: object) -> Timer:
         timer = self._system.call_later(delay_s, partial(self._deliver_now, message))
+        if actor is not self._live:
+            timer.cancel()
+            return timer
         if self._timers is None:
-            self._timers = []
-        elif len(self._timers) & (len(self._timers) - 1) == 0:
-            self._timers = [kept for kept in self._timers if kept.callback is not None]
-        self._timers.append(timer)
+            self._timers = {}
+        self._timers[timer] = None
+        timer.group = self._timers
         return timer
 
     def _deliver_now(self, message: object) -> None:
@@ -253,11 +279,9 @@ class Cell(Ref[M]):
         else:
             self._put(message)
 
-    def upon(self, promise: Promise[Any], message: object) -> None:
-        instance = self.starts
-
+    def upon(self, actor: Actor[M], promise: Promise[Any], message: object) -> None:
         def settled(_: object) -> None:
-            if not self._still(instance):
+            if actor is not self._live:
                 return
             if promise.error is None:
                 self._put(message)
@@ -266,18 +290,38 @@ class Cell(Ref[M]):
 
         promise.on_settled(settled)
 
-    def watch(self, other: Ref[Any]) -> None:
+    def watch(self, actor: Actor[M], other: Ref[Any]) -> None:
         assert isinstance(other, Cell)
-        instance = self.starts
+        if actor is not self._live:
+            return
+        if other._state == "dead":
+            self._put(Exited(other, other.reason))
+            return
+        if self._watching is None:
+            self._watching = {}
+        if other._watchers is None:
+            other._watchers = {}
+        self._watching[other] = other._watchers[self] = None
 
-        def exited(_: object) -> None:
-            if self._still(instance):
-                self._put(Exited(other, other.reason))
+    def _disown(self) -> None:
+        """End the instance's timers and watches."""
+        self._live = None
+        if self._timers is not None:
+            for timer in list(self._timers):
+                timer.cancel()
+            self._timers = None
+        if self._watching is not None:
+            for other in self._watching:
+                if other._watchers is not None:
+                    del other._watchers[self]
+            self._watching = None
 
-        other.gone().on_settled(exited)
-
-    def _still(self, instance: int) -> bool:
-        return self.starts == instance and self._state in ("starting", "idle", "busy")
+    def _tell_watchers(self) -> None:
+        watchers, self._watchers = self._watchers, None
+        for watcher in watchers or ():
+            assert watcher._watching is not None
+            del watcher._watching[self]
+            watcher._put(Exited(self, self.reason))
 
     def gone(self) -> Promise[None]:
         if self._gone is None:
@@ -286,19 +330,19 @@ class Cell(Ref[M]):
 
     # Ending
 
-    def leave(self) -> None:
-        self._leaving = True
-        self._system.defer(self._leave_if_idle)
+    def leave(self, actor: Actor[M]) -> None:
+        if actor is self._live:
+            self._leaving = True
+            self._system.defer(self._leave_if_idle)
 
     def _leave_if_idle(self) -> None:
         if self._leaving and self._state == "idle":
             self.halt(None)
 
     def stop(self) -> Promise[None]:
-        self._refuse_deadlock()
         self._closed = True
         self._system.defer(self.retire)
-        return self.gone()
+        return self.gone() if self._handler is None else self._guard(self.gone())
 
     def retire(self) -> None:
         """End for good, after the queued mail if that takes less than the grace time."""
@@ -311,23 +355,27 @@ class Cell(Ref[M]):
             self._arm_grace()
 
     def crash_soon(self, error: BaseException) -> None:
-        instance = self.starts
-        self._system.defer(lambda: self.crash(error) if self._still(instance) else None)
+        actor = self._live
+        if actor is not None:
+            self._system.defer(lambda: self.crash(error) if actor is self._live else None)
 
     def crash(self, error: BaseException) -> None:
-        self._system.on_crash(self.path, error)
+        reason = self._report(error)
         if self._state == "starting":
             # It may never start. Those who wait for it hear why, and the plain mail stays.
-            for item in [self._take() for _ in range(self.depth)]:
-                if type(item) is Asked:
-                    self._bounce(item, error)
-                else:
-                    self._put(item)
+            self._bounce_asks(reason)
         if self._state == "stopping":
-            self.reason = self.reason or error
             self.wind_down()
         else:
-            self.halt(error)
+            self.halt(reason)
+
+    def _report(self, error: BaseException) -> BaseException:
+        """Return the instance's first error, which is the reason that it ends."""
+        error = _as_exception(error)
+        self._system.on_crash(self.path, error)
+        if self.reason is None:
+            self.reason = error
+        return self.reason
 
     def halt(self, reason: BaseException | None) -> None:
         """End this instance. On a normal stop, a handler under way gets the grace time."""
@@ -335,10 +383,10 @@ class Cell(Ref[M]):
             return
         self._state = "stopping"
         self.reason = reason
-        if self._timers is not None:
-            for timer in self._timers:
-                timer.cancel()
-            self._timers = None
+        self._disown()
+        if self._grace is not None:
+            # The wait for its mail is over. Its tasks get the whole grace time.
+            self._disarm_grace()
         for scope in self._tasks or ():
             if reason is not None or scope is not self._handler:
                 scope.cancel()
@@ -351,16 +399,16 @@ class Cell(Ref[M]):
             self._arm_grace()
             return
         if self._grace is not None:
-            self._grace.cancel()
-            self._grace = None
-        if self._family is not None and not self._family.stop_all():
+            self._disarm_grace()
+        if self.family is not None and not self.family.stop_all():
             return
-        actor, self._actor, self._family = self._actor, None, None
+        actor, self._actor, self.family = self._actor, None, None
         if actor is not None and self._call_stopped(actor):
             self._arm_grace()
             return
         self._state = "down"
-        self._fail_owed()
+        if self._owed:
+            self._fail_owed()
         if self.parent is None:
             self.bury()
         else:
@@ -370,9 +418,8 @@ class Cell(Ref[M]):
         """Return whether the hook is still running."""
         try:
             stopping = actor.stopped(self.reason)
-        except Exception as error:  # noqa: BLE001 - the supervisor gets it
-            self._system.on_crash(self.path, error)
-            self.reason = self.reason or error
+        except _crashes() as error:
+            self._report(error)
             return False
         if stopping is not None:
             self._hold(stopping, None)
@@ -382,17 +429,22 @@ class Cell(Ref[M]):
         if self._grace is None:
             self._grace = self._system.call_later(self.spec.grace_s, self._grace_over)
 
+    def _disarm_grace(self) -> None:
+        assert self._grace is not None
+        self._grace.cancel()
+        self._grace = None
+
     def _grace_over(self) -> None:
         self._grace = None
-        self.halt(None)
-        if self._state != "stopping":
-            return
         if self._handler is not None and not self._handler.cancel_called:
             self._handler.cancel()
-        else:
+        elif self._state == "stopping":
             # These tasks ignore cancellation. The tree moves on; the system's exit waits for them.
             self._tasks = self._handler = None
-        self.wind_down()
+        if self._state == "stopping":
+            self.wind_down()
+        else:
+            self.halt(None)
 
     def _fail_owed(self) -> None:
         for reply in list(self._owed or ()):
@@ -405,13 +457,16 @@ class Cell(Ref[M]):
             self._bounce(self._take(), self.reason)
         if self.parent is not None:
             self.parent.remove(self)
+        if self._watchers is not None:
+            self._tell_watchers()
         if self._gone is not None:
             self._gone.resolve(None)
 
     def abort(self, reason: BaseException) -> None:
         """The system's tasks are gone. Run no hook, but leave nobody waiting."""
-        for cell in list(self._family.members.values()) if self._family else ():
+        for cell in list(self.children()):
             cell.abort(reason)
         self.reason = reason
+        self._disown()
         self._fail_owed()
         self.bury()

@@ -1,6 +1,8 @@
 """Where blocking work runs: in pykka actors, or inline in a simulation."""
 
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
 from typing import Any, Final, Protocol, TypeVar
@@ -8,6 +10,7 @@ from typing import Any, Final, Protocol, TypeVar
 import anyio
 import pykka
 
+from callboard.supervision.errors import ActorDied
 from callboard.supervision.promise import Promise
 
 T = TypeVar("T")
@@ -62,42 +65,60 @@ def _reporting(actor_class: Any) -> Any:
 
         def __init__(self, host: "_InThread", *args: Any) -> None:
             super().__init__(*args)
-            self._host = host
+            self.__host = host
 
         def on_start(self) -> None:
-            self._host.post(_attempt(super().on_start, self._host.started))
+            self.__host.thread = threading.current_thread()
+            self.__host.post(_attempt(super().on_start, self.__host.started))
 
         def on_receive(self, message: Any) -> Any:
             if type(message) is not _Job:
                 return super().on_receive(message)
             handle = partial(super().on_receive, message.message)
-            return self._host.post(_attempt(handle, message.reply))
+            return self.__host.post(_attempt(handle, message.reply))
 
         def on_stop(self) -> None:
-            self._host.post(_attempt(super().on_stop, self._host.ended))
+            self.__host.post(_attempt(super().on_stop, self.__host.ended))
 
         def on_failure(self, kind: Any, error: Any, traceback: Any) -> None:
-            self._host.post(partial(self._host.ended.reject, error))
-            super().on_failure(kind, error, traceback)
+            try:
+                super().on_failure(kind, error, traceback)
+            finally:
+                self.__host.post(partial(self.__host.ended.reject, error))
 
     Reporting.__name__ = actor_class.__name__
     return Reporting
 
 
 class _InThread:
+    thread: threading.Thread
+
     def __init__(self, post: Post, actor_class: type[pykka.ThreadingActor], *args: Any) -> None:
         self.post = post
         self.started: Promise[None] = Promise()
         self.ended: Promise[None] = Promise()
+        self._owed: dict[Promise[Any], None] = {}
         self._ref: pykka.ActorRef[Any] = _reporting(actor_class).start(self, *args)
+        self.ended.on_settled(self._ended)
 
     def ask(self, message: object) -> Promise[Any]:
         job = _Job(message)
-        self._ref.tell(job)
+        self._owed[job.reply] = None
+        job.reply.on_settled(self._owed.pop)
+        with suppress(pykka.ActorDeadError):
+            self._ref.tell(job)
+        if self.ended.settled:
+            self._ended(self.ended)
         return job.reply
 
     def stop(self) -> None:
         self._ref.stop(block=False)
+
+    def _ended(self, ended: Promise[None]) -> None:
+        # Its last hook has returned, so this takes no time.
+        self.thread.join()
+        for reply in list(self._owed):
+            reply.reject(ended.error or ActorDied(f"{self._ref.actor_class.__name__} stopped"))
 
 
 class _Worker(pykka.ThreadingActor):
@@ -110,7 +131,8 @@ class _Pool:
 
     def __init__(self, post: Post) -> None:
         self._post = post
-        self._idle: list[Hosted] = []
+        self._idle: list[_InThread] = []
+        self._closed = False
         self._slots = anyio.Semaphore(THREADS_PER_POOL, fast_acquire=True)
 
     async def run(self, function: Callable[[], T]) -> T:
@@ -120,15 +142,18 @@ class _Pool:
             try:
                 return await reply.wait()
             finally:
-                if reply.settled:
+                if reply.settled and not self._closed:
                     self._idle.append(worker)
                 else:
                     # A call that hangs must not use up the pool: its thread ends when it returns.
                     worker.stop()
 
     def close(self) -> None:
+        self._closed = True
+        for worker in self._idle:
+            worker.stop()
         while self._idle:
-            self._idle.pop().stop()
+            self._idle.pop().thread.join()
 
 
 class ThreadExecutor:
@@ -137,9 +162,13 @@ class ThreadExecutor:
     def __init__(self, post: Post) -> None:
         self._post = post
         self._pools: dict[str, _Pool] = {}
+        self._hosted: dict[Promise[None], _InThread] = {}
 
     def host(self, actor_class: type[pykka.ThreadingActor], *args: Any) -> Hosted:
-        return _InThread(self._post, actor_class, *args)
+        hosted = _InThread(self._post, actor_class, *args)
+        self._hosted[hosted.ended] = hosted
+        hosted.ended.on_settled(self._hosted.pop)
+        return hosted
 
     async def run(self, function: Callable[[], T], pool: str) -> T:
         if pool not in self._pools:
@@ -147,6 +176,8 @@ class ThreadExecutor:
         return await self._pools[pool].run(function)
 
     def close(self) -> None:
+        for hosted in self._hosted.values():
+            hosted.stop()
         for pool in self._pools.values():
             pool.close()
 

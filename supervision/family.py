@@ -24,10 +24,12 @@ class Family:
         "_make_cell",
         "_policy",
         "_resting",
-        "_stopping",
+        "_retiring",
+        "_system",
         "members",
         "owner",
         "starting",
+        "stopping",
     )
 
     def __init__(
@@ -36,24 +38,29 @@ class Family:
         self.owner = owner
         self.members: dict[str, Cell[Any]] = {}
         self.starting: deque[Cell[Any]] | None = None
+        self._system = owner.system
         self._policy = policy
         self._make_cell = make_cell
-        self._halting: list[Cell[Any]] = []
+        # Those that a group restart has yet to halt, oldest first.
+        self._halting: dict[Cell[Any], None] = {}
+        self._retiring: list[Cell[Any]] | None = None
         self._resting: dict[Cell[Any], Timer] = {}
-        self._crashes: dict[str | None, list[float]] = {}
-        self._stopping = False
+        self._crashes: dict[str | None, deque[float]] = {}
+        self.stopping = False
         self._doomed = False
 
     def add(self, spec: Child[M]) -> "Cell[M]":
         if spec.name in self.members:
             raise ValueError(f"{self.owner.path} already has a child named {spec.name!r}")
-        cell = self.members[spec.name] = self._make_cell(self.owner.system, spec, self)
+        cell = self.members[spec.name] = self._make_cell(self._system, spec, self)
         if self.starting:
             self.starting.append(cell)
             return cell
-        cell.start()
-        unready = self._doomed or cell.state not in ("idle", "dead")
-        if unready and self._policy.strategy != "dynamic":
+        # `spawn` may be called from a task, whose context variables are not the child's.
+        self._system.context.copy().run(cell.start)
+        if self._policy.strategy == "dynamic":
+            return cell
+        if self._doomed or cell.state not in ("idle", "dead"):
             self.starting = self.starting or deque([cell])
         return cell
 
@@ -65,8 +72,8 @@ class Family:
         self.child_moved()
 
     def child_moved(self) -> None:
-        if self.starting or self._halting or self._stopping:
-            self.owner.system.defer(self._advance)
+        if self.starting or self._halting or self.stopping:
+            self._system.defer(self._advance)
 
     def child_down(self, cell: "Cell[Any]") -> None:
         restart = cell.spec.restart
@@ -82,25 +89,29 @@ class Family:
     def stop_all(self) -> bool:
         """Stop what can be stopped now, youngest first. Return whether all are gone."""
         if self._policy.strategy == "dynamic":
-            if not self._stopping:
+            if not self.stopping:
                 for cell in reversed(list(self.members.values())):
                     cell.retire()
         else:
-            while self.members:
-                cell = next(reversed(self.members.values()))
-                cell.retire()
-                if cell.state != "dead":
+            if self._retiring is None:
+                self._retiring = list(self.members.values())
+            while self._retiring:
+                self._retiring[-1].retire()
+                if self._retiring[-1].state != "dead":
                     break
-        self._stopping = bool(self.members)
+                self._retiring.pop()
+        self.stopping = bool(self.members)
         return not self.members
 
     def _restart(self, cell: "Cell[Any]") -> None:
-        policy, system = self._policy, self.owner.system
+        policy, system = self._policy, self._system
         now = system.clock()
         key = cell.name if policy.strategy == "dynamic" else None
-        recent = [at for at in self._crashes.get(key, ()) if now - at < policy.within_s]
-        self._crashes[key] = [*recent, now]
-        if len(recent) >= policy.max_restarts:
+        recent = self._crashes.setdefault(key, deque())
+        while recent and now - recent[0] >= policy.within_s:
+            recent.popleft()
+        recent.append(now)
+        if len(recent) > policy.max_restarts:
             self._give_up(cell)
             return
 
@@ -108,14 +119,15 @@ class Family:
         if policy.strategy in ("one_for_all", "rest_for_one"):
             members = list(self.members.values())
             group = members if policy.strategy == "one_for_all" else members[members.index(cell) :]
-            again = {*group, *(self.starting or ())}
-            self._halting = [each for each in members if each in group or each in self._halting]
-            self.starting = deque(each for each in members if each in again)
-            first = group[0]
+            halt, start = {*group, *self._halting}, {*group, *(self.starting or ())}
+            self._halting = {each: None for each in members if each in halt}
+            self.starting = deque(each for each in members if each in start)
+            # A temporary child is about to go, and would take the group's back-off with it.
+            first = next(each for each in group if each.spec.restart != "temporary")
             self.child_moved()
         delay_s = 0.0
-        if policy.backoff is not None and recent:
-            delay_s = policy.backoff.delay_s(len(recent) - 1, system.source.random)
+        if policy.backoff is not None and len(recent) > 1:
+            delay_s = policy.backoff.delay_s(len(recent) - 2, system.source.random)
         if first not in self._resting:
             self._resting[first] = system.call_later(delay_s, partial(self._rested, first))
 
@@ -139,14 +151,16 @@ class Family:
 
     def _advance(self) -> None:
         if self._doomed or self.owner.state in ("stopping", "down", "dead"):
-            if self._stopping:
+            if self.stopping:
                 self.owner.wind_down()
             return
         while self._halting:
-            self._halting[-1].halt(None)
-            if self._halting[-1].state == "stopping":
+            cell, _ = self._halting.popitem()
+            self._halting[cell] = None
+            cell.halt(None)
+            if cell.state == "stopping":
                 return
-            self._halting.pop()
+            self._halting.popitem()
         while self.starting:
             cell = self.starting[0]
             if cell in self._resting:

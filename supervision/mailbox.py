@@ -1,9 +1,10 @@
 """An actor's address, and the bounded queue behind it."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from anyio import CancelScope
 from anyio.lowlevel import checkpoint
 
 from callboard.supervision.errors import ActorDied, AskTimeout, Deadlock, MailboxFull
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 M = TypeVar("M", contravariant=True)
 R = TypeVar("R")
 
-# Set in the task of an `async def` handler to the mailbox that it blocks.
-blocked: "ContextVar[Ref[Any] | None]" = ContextVar("blocked", default=None)
+# In the task of an `async def` handler or hook, and in those nested in it: that task's scope.
+current_handler: ContextVar[CancelScope | None] = ContextVar("current_handler", default=None)
 
 
 class Asked:
@@ -28,13 +29,40 @@ class Asked:
         self.reply = reply
 
 
+class _OwnPromise(Promise[R]):
+    """What a handler gets from its own actor. It may pass this on, but not wait for it."""
+
+    __slots__ = ("_ref",)
+
+    def __init__(self, ref: "Ref[Any]", promise: Promise[R]) -> None:
+        super().__init__()
+        self._ref = ref
+        promise.on_settled(self.adopt)
+
+    async def wait(self) -> R:
+        if not self.settled:
+            self._ref._refuse_deadlock()
+        return await super().wait()
+
+
 class Ref(Generic[M]):
     """The address of an actor. It and the queued mail survive a restart.
 
     Use it only on the event loop's thread; other threads go through `System.post`.
     """
 
-    __slots__ = ("_capacity", "_closed", "_mail", "_queued", "_room", "_state", "_system", "name")
+    __slots__ = (
+        "_capacity",
+        "_closed",
+        "_handler",
+        "_mail",
+        "_outside",
+        "_queued",
+        "_state",
+        "_system",
+        "name",
+        "reason",
+    )
 
     def __init__(self, system: "System", name: str, capacity: int) -> None:
         self.name = name
@@ -45,7 +73,10 @@ class Ref(Generic[M]):
         self._queued = False
         # An empty deque is larger than all the rest of an idle actor.
         self._mail: deque[Any] | None = None
-        self._room: Promise[None] | None = None
+        # Mail whose senders wait for room, in order of arrival, by the promise that each awaits.
+        self._outside: OrderedDict[Promise[Any], object] | None = None
+        self._handler: CancelScope | None = None
+        self.reason: BaseException | None = None
 
     @property
     def alive(self) -> bool:
@@ -74,8 +105,9 @@ class Ref(Generic[M]):
     async def send(self, message: M) -> None:
         """Queue a message, waiting for room if need be."""
         if self._full():
-            await self._wait_for_room(None)
-        self._put(message)
+            await self._queue_outside(message, Promise(), None)
+        else:
+            self._put(message)
 
     @overload
     def call(self, message: Ask[R]) -> Promise[R]: ...
@@ -87,7 +119,7 @@ class Ref(Generic[M]):
             return Promise.rejected(self._full_error())
         reply: Promise[Any] = Promise()
         self._put(Asked(message, reply))
-        return reply
+        return reply if self._handler is None else self._guard(reply)
 
     @overload
     async def ask(self, message: Ask[R], timeout_s: float | None = 30) -> R: ...
@@ -105,10 +137,10 @@ class Ref(Generic[M]):
                 if not system.inline_asks & 127:
                     await checkpoint()
                 return reply.result()
+        elif self._full():
+            return await self._queue_outside(Asked(message, reply), reply, timeout_s)
         else:
             self._refuse_deadlock()
-            if self._full():
-                timeout_s = await self._wait_for_room(timeout_s)
             self._put(Asked(message, reply))
         return await self._within(reply, timeout_s)
 
@@ -124,7 +156,7 @@ class Ref(Generic[M]):
     def _put(self, item: object) -> None:
         """Queue past the bound."""
         if self._closed:
-            self._bounce(item, None)
+            self._bounce(item, self.reason)
             return
         if self._mail is None:
             self._mail = deque()
@@ -142,10 +174,27 @@ class Ref(Generic[M]):
         item = mail.popleft()
         if not mail:
             self._mail = None
-        if self._room is not None and len(mail) <= self._capacity // 2:
-            room, self._room = self._room, None
-            room.resolve(None)
+        if self._outside is not None:
+            self._admit()
         return item
+
+    def _admit(self) -> None:
+        while self._outside and not self._full():
+            promise, item = self._outside.popitem(last=False)
+            if not promise.settled:
+                self._put(item)
+                if type(item) is not Asked:
+                    promise.resolve(None)
+        if not self._outside:
+            self._outside = None
+
+    def _bounce_asks(self, reason: BaseException) -> None:
+        mail = self._mail or ()
+        self._mail = deque(item for item in mail if type(item) is not Asked) or None
+        for item in mail:
+            if type(item) is Asked:
+                self._bounce(item, reason)
+        self._admit()
 
     def _bounce(self, item: object, reason: BaseException | None) -> None:
         if isinstance(item, Asked):
@@ -164,24 +213,31 @@ class Ref(Generic[M]):
     def _full_error(self) -> MailboxFull:
         return MailboxFull(f"{self.path} already holds {self._capacity} messages")
 
+    def _in_own_handler(self) -> bool:
+        return self._handler is not None and current_handler.get() is self._handler
+
     def _refuse_deadlock(self) -> None:
-        if blocked.get() is self and self._state in ("busy", "starting"):
+        if self._in_own_handler():
             raise Deadlock(f"{self.path} awaits itself inside a handler")
 
-    async def _wait_for_room(self, timeout_s: float | None) -> float | None:
-        """Return what is left of the time-out."""
+    def _guard(self, promise: Promise[R]) -> Promise[R]:
+        return _OwnPromise(self, promise) if self._in_own_handler() else promise
+
+    async def _queue_outside(
+        self, item: object, promise: Promise[Any], timeout_s: float | None
+    ) -> Any:
         self._refuse_deadlock()
-        while self._full():
-            if self._room is None:
-                self._room = Promise()
-            began = self._system.clock()
-            await self._within(self._room.giving(None), timeout_s)
-            if timeout_s is not None:
-                timeout_s -= self._system.clock() - began
-        return timeout_s
+        if self._outside is None:
+            self._outside = OrderedDict()
+        outside = self._outside
+        outside[promise] = item
+        try:
+            return await self._within(promise, timeout_s)
+        finally:
+            outside.pop(promise, None)
 
     async def _within(self, promise: Promise[R], timeout_s: float | None) -> R:
-        if timeout_s is None:
+        if timeout_s is None or promise.settled:
             return await promise.wait()
         timer = self._system.call_later(
             timeout_s, lambda: promise.reject(AskTimeout(f"{self.path} did not answer in time"))

@@ -27,14 +27,14 @@ class Promise(Generic[T]):
 
     @staticmethod
     def resolved(value: U) -> "Promise[U]":
-        promise = Promise[U]()
+        promise: Promise[U] = Promise()
         promise.resolve(value)
         return promise
 
     @staticmethod
     def rejected(error: BaseException) -> "Promise[Any]":
         """What a handler returns to fail an ask without crashing."""
-        promise = Promise[Any]()
+        promise: Promise[Any] = Promise()
         promise.reject(error)
         return promise
 

@@ -24,7 +24,9 @@ from callboard.supervision.timers import Timer, Timers
 
 M = TypeVar("M")
 
+# The pump lets other tasks run after this many steps, or this many actors' full turns of mail.
 STEPS_PER_TURN: Final = 512
+FULL_TURNS_PER_TURN: Final = 32
 DEAD_LETTERS_KEPT: Final = 100
 
 logger = logging.getLogger("callboard.supervision")
@@ -60,8 +62,9 @@ class System:
         self.context = copy_context()
         self.dead_letters: deque[DeadLetter] = deque(maxlen=DEAD_LETTERS_KEPT)
         self.ready: Promise[None] = Promise()
-        self.aborted = False
         self.inline_asks = 0
+        self.full_turns = 0
+        self._fatal: BaseException | None = None
         self._root: Cell[Any]
         self._tasks: TaskGroup
         self._steps: deque[Callable[[], object]] = deque()
@@ -75,14 +78,15 @@ class System:
         """Start the tree, and stop it in order at the end of the block, even if that is cancelled.
 
         The root is never restarted. If it fails to start, that raises here; if it crashes later,
-        the block goes on and `ended` is rejected.
+        the block goes on and `ended` is rejected. A `KeyboardInterrupt` or `SystemExit` inside an
+        actor ends the tree at once, without its hooks, and is raised here.
         """
         self._root = Cell(self, root, None)
         self.ended: Promise[None] = Promise()
         self._root.gone().on_settled(self._root_gone)
         failure: BaseException | None = None
         async with anyio.create_task_group() as outer:
-            outer.start_soon(self._serve)
+            outer.start_soon(self._serve, outer.cancel_scope)
             try:
                 await self.ready
                 yield self._root
@@ -93,8 +97,15 @@ class System:
             finally:
                 with anyio.CancelScope(shield=True):
                     await self._root.stop()
+        if self._fatal is not None:
+            raise self._fatal
         if failure is not None:
             raise failure
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the pump has gone, so that the tree can no longer move."""
+        return self._tasks.cancel_scope.cancel_called
 
     def snapshot(self) -> Snapshot:
         return self._root.snapshot()
@@ -127,7 +138,7 @@ class System:
         logger.debug("dead letter for %s: %s", path, type(message).__name__)
 
     def start_task(self, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
-        self._tasks.start_soon(function, *args)  # type: ignore[arg-type]
+        self.context.copy().run(self._tasks.start_soon, function, *args)  # type: ignore[arg-type]
 
     def _root_gone(self, _: object) -> None:
         reason = self._root.reason
@@ -137,7 +148,7 @@ class System:
         else:
             self.ended.reject(reason)
 
-    async def _serve(self) -> None:
+    async def _serve(self, host: anyio.CancelScope) -> None:
         try:
             # The shield lets the tree stop in order when the code around it is cancelled.
             with anyio.CancelScope(shield=True):
@@ -145,11 +156,12 @@ class System:
                     self._steps.appendleft(self._root.start)
                     self._tasks.start_soon(self._pump)
                     self._tasks.start_soon(self._ring)
-                    try:
-                        await self._root.gone()
-                    finally:
-                        self.aborted = self._root.state != "dead"
-                        self._tasks.cancel_scope.cancel()
+                    await self._root.gone()
+                    self._tasks.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            # Such as a KeyboardInterrupt that landed in a handler. The host gets it unwrapped.
+            self._fatal = group.exceptions[0] if len(group.exceptions) == 1 else group
+            host.cancel()
         finally:
             if self._root.state != "dead":
                 self._root.abort(ActorError("the event loop interrupted the system"))
@@ -166,8 +178,9 @@ class System:
 
     def _take_steps(self) -> None:
         steps = self._steps
+        self.full_turns = 0
         for _ in range(STEPS_PER_TURN):
-            if not steps:
+            if not steps or self.full_turns >= FULL_TURNS_PER_TURN:
                 return
             steps.popleft()()
 

@@ -8,15 +8,19 @@ from collections.abc import Callable
 class Timer:
     """A pending call. Cancelling one that has fired or was cancelled does nothing."""
 
-    __slots__ = ("_timers", "callback")
+    __slots__ = ("_timers", "callback", "group")
 
     def __init__(self, timers: "Timers", callback: Callable[[], object]) -> None:
         self._timers = timers
         self.callback: Callable[[], object] | None = callback
+        # Its owner's pending timers, which it leaves when it fires or is cancelled.
+        self.group: dict[Timer, None] | None = None
 
     def cancel(self) -> None:
         if self.callback is not None:
             self.callback = None
+            if self.group is not None:
+                del self.group[self]
             self._timers.forget_one()
 
 
@@ -46,7 +50,9 @@ class Timers:
         return self._heap[0][0] if self._heap else math.inf
 
     def fire(self, now: float) -> None:
-        while self.next_deadline() <= now:
+        # One that is set from here waits for the next round, or `after(0)` could hold the loop.
+        newest = self._order
+        while self.next_deadline() <= now and self._heap[0][1] <= newest:
             timer = heapq.heappop(self._heap)[2]
             callback = timer.callback
             assert callback is not None
