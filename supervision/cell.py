@@ -175,8 +175,10 @@ class Cell(Ref[M]):
             if self._system.intercept is not None:
                 self._system.intercept(self, message)
             answer = self._actor.receive(message)
-        except _crashes() as error:
+        except BaseException as error:
             self._owe(reply)
+            if not isinstance(error, _crashes()):
+                raise
             self.crash(error)
             return
         if type(answer) is CoroutineType:
