@@ -17,6 +17,7 @@ from callboard.harness.providers.reply import (
     CacheCounts,
     Reply,
     arguments_text,
+    count,
     garbled,
     openai_usage,
     tool_call,
@@ -133,8 +134,9 @@ class _Item(Struct):
 class _Reply(Reply[_Event]):
     decoder = msgspec.json.Decoder(_Event)
 
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, unreported_limit: int | None) -> None:
         super().__init__(origin)
+        self._unreported_limit = unreported_limit
         self._held: list[ToolCall] = []  # Until the model goes on, or stops by itself.
         self._items_done = 0
         self._streamed_text = False
@@ -200,7 +202,9 @@ class _Reply(Reply[_Event]):
             known = reason in ("max_output_tokens", "content_filter")
             self.stop_reason = reason if known else "incomplete"
             return
-        self.stop_reason = "stop"
+        limit = self._unreported_limit
+        spent = limit and counts and count(counts.output_tokens) >= limit
+        self.stop_reason = "max_output_tokens" if spent else "stop"
         if not self._items_done:  # Some servers list the items here alone.
             for fields in response.output or ():
                 self._on_item(fields)
@@ -242,4 +246,6 @@ class OpenAIResponses(HttpModel):
         return fields
 
     def reply(self, request: Request) -> _Reply:
-        return _Reply(self.origin)
+        # llama.cpp calls a response completed even when the output limit cut it.
+        limit = None if self.endpoint.official else request.settings.max_output_tokens
+        return _Reply(self.origin, limit)
