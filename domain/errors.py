@@ -17,6 +17,10 @@ class Overloaded(CallboardError):
     """A bounded queue is full. Nothing was stored, so the call can be repeated later."""
 
 
+class Unconfirmed(CallboardError):
+    """An actor crashed during the call, which may or may not have taken effect."""
+
+
 class StoreError(CallboardError):
     """The data directory cannot be opened, read or written."""
 

@@ -1,7 +1,7 @@
 """The events of a run.
 
 `Text`, `Thinking`, `ToolCall` and `Usage` are also what a model yields. The run numbers them:
-`seq` counts from 1 in each run, and is 0 on a value that is not part of a run's stream.
+`seq` counts from 1 in each run. Outside a run's stream, `seq` is 0 and `run_id` is empty.
 """
 
 from typing import Any, ClassVar, Literal
@@ -18,6 +18,7 @@ class Text(Struct, frozen=True, tag="text", gc=False, omit_defaults=True):
     type: ClassVar[Literal["text"]] = "text"
     text: str
     seq: int = 0
+    run_id: str = ""
 
 
 class Thinking(Struct, frozen=True, tag="thinking", gc=False, omit_defaults=True):
@@ -26,6 +27,7 @@ class Thinking(Struct, frozen=True, tag="thinking", gc=False, omit_defaults=True
     type: ClassVar[Literal["thinking"]] = "thinking"
     text: str
     seq: int = 0
+    run_id: str = ""
 
 
 class ToolCall(Struct, frozen=True, tag="toolCall", omit_defaults=True):
@@ -36,6 +38,7 @@ class ToolCall(Struct, frozen=True, tag="toolCall", omit_defaults=True):
     name: str
     arguments: dict[str, Any] | str
     seq: int = 0
+    run_id: str = ""
 
 
 class ToolResult(Struct, frozen=True, tag="toolResult"):
@@ -48,6 +51,7 @@ class ToolResult(Struct, frozen=True, tag="toolResult"):
     partial: bool = False
     attachments: tuple[Attachment, ...] = ()
     seq: int = 0
+    run_id: str = ""
 
 
 class Usage(Struct, frozen=True, tag="usage", gc=False):
@@ -60,6 +64,7 @@ class Usage(Struct, frozen=True, tag="usage", gc=False):
     cache_write_tokens: int = 0
     cost_cents: float | None = None
     seq: int = 0
+    run_id: str = ""
 
 
 class Error(Struct, frozen=True, tag="error"):
@@ -69,6 +74,7 @@ class Error(Struct, frozen=True, tag="error"):
     message: str
     code: str | None = None
     seq: int = 0
+    run_id: str = ""
 
 
 class Debug(Struct, frozen=True, tag="debug"):
@@ -82,6 +88,7 @@ class Debug(Struct, frozen=True, tag="debug"):
     message: str
     discard_from: int | None = None
     seq: int = 0
+    run_id: str = ""
 
 
 class Done(Struct, frozen=True, tag="done"):
@@ -90,6 +97,7 @@ class Done(Struct, frozen=True, tag="done"):
     type: ClassVar[Literal["done"]] = "done"
     log: AgentRunLog
     seq: int = 0
+    run_id: str = ""
 
 
 Event = Text | Thinking | ToolCall | ToolResult | Usage | Error | Debug | Done

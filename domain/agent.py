@@ -1,0 +1,73 @@
+"""An agent: a name, a model, tools, and the bounds that it works within."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Final
+from uuid import UUID, uuid5
+
+from msgspec import Struct
+
+from callboard.domain.cost import Price
+from callboard.domain.limits import MAX_CENTS, check_name, check_range
+from callboard.domain.model import Model, ModelSettings
+
+DEFAULT_WORKSPACE: Final = "default"
+
+_NAMESPACE: Final = UUID("6f0d3c1e-5b7a-4e39-9a41-c2a8d07be5f3")
+
+
+@lru_cache(maxsize=4096)
+def workspace_id(name: str) -> UUID:
+    return uuid5(_NAMESPACE, name)
+
+
+@lru_cache(maxsize=4096)
+def agent_id(workspace: str, name: str) -> UUID:
+    return uuid5(workspace_id(workspace), name)
+
+
+class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The part of an agent that is plain data."""
+
+    name: str
+    workspace: str = DEFAULT_WORKSPACE
+    system_prompt: str = ""
+    settings: ModelSettings = ModelSettings()
+    price: Price | None = None
+    silence_limit_s: float | None = None
+    max_cost_cents: float | None = None
+    monthly_budget_cents: float = 0
+    budget_warning_share: float = 0.8
+
+    def __post_init__(self) -> None:
+        check_name("agent's name", self.name)
+        check_name("workspace's name", self.workspace)
+        if self.silence_limit_s is not None:
+            check_range("silence_limit_s", self.silence_limit_s, 60, 240 * 60)
+        if self.max_cost_cents is not None:
+            check_range("max_cost_cents", self.max_cost_cents, 0, MAX_CENTS)
+        check_range("monthly_budget_cents", self.monthly_budget_cents, 0, MAX_CENTS)
+        check_range("budget_warning_share", self.budget_warning_share, 0, 1)
+
+    @property
+    def id(self) -> UUID:
+        """The same for this name and workspace in every process."""
+        return agent_id(self.workspace, self.name)
+
+
+class Agent(Profile, frozen=True, kw_only=True):
+    """`model` is a name such as `anthropic:claude-sonnet-4-5`, or any `Model`.
+
+    With `output`, a run delivers only if it ends with a value of that type.
+    """
+
+    model: str | Model
+    tools: Sequence[Callable[..., Any] | str] = ()
+    output: Any = None
+
+
+class StoredAgent(Profile, frozen=True, kw_only=True):
+    """An agent as the store keeps it: its model and tools are named."""
+
+    model: str
+    tools: tuple[str, ...] = ()

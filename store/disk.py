@@ -1,0 +1,97 @@
+"""Sorted bytes on a disk. Everything above this file also runs on a simulated one."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, Protocol
+
+import lmdb
+
+from callboard.domain.errors import StoreError
+
+# LMDB cannot grow its map under open readers. The map is address space, not memory or disk.
+MAP_BYTES: Final = 2**40
+PAGE_BYTES: Final = 2**20
+READERS: Final = 1024
+COMMITS_BETWEEN_SWEEPS: Final = 256
+
+Changes = Mapping[bytes, bytes | None]
+Row = tuple[bytes, bytes]
+
+
+class Disk(Protocol):
+    """Each call is a transaction of its own, so none can span an `await`."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def page(self, start: bytes, stop: bytes, reverse: bool, limit: int) -> tuple[list[Row], bool]:
+        """Some rows with `start <= key < stop`, from one end, and whether there may be more."""
+
+    def commit(self, changes: Changes, drops: Sequence[bytes]) -> None:
+        """Put and delete (None) keys, then delete whole prefixes: all or nothing, and synced."""
+
+    def close(self) -> None: ...
+
+
+class LmdbDisk:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._path = path
+        self._commits = 0
+        try:
+            self._env = lmdb.open(
+                str(path),
+                map_size=MAP_BYTES,
+                readonly=read_only,
+                create=not read_only,
+                mode=0o700,
+                max_readers=READERS,
+                readahead=False,
+            )
+            # A reader that was killed keeps its slot, and pins old pages, until someone sweeps.
+            self._env.reader_check()
+        except (lmdb.Error, OSError) as error:
+            raise StoreError(f"Cannot open the store in {path}: {error}") from error
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._env.begin() as transaction:
+            return transaction.get(key)
+
+    def page(self, start: bytes, stop: bytes, reverse: bool, limit: int) -> tuple[list[Row], bool]:
+        rows: list[Row] = []
+        size = 0
+        with self._env.begin() as transaction:
+            cursor = transaction.cursor()
+            if reverse:
+                found = cursor.prev() if cursor.set_range(stop) else cursor.last()
+            else:
+                found = cursor.set_range(start)
+            step = cursor.prev if reverse else cursor.next
+            while found and start <= (key := cursor.key()) < stop:
+                if len(rows) == limit or size > PAGE_BYTES:
+                    return rows, True
+                value = cursor.value()
+                size += len(value)
+                rows.append((key, value))
+                found = step()
+        return rows, False
+
+    def commit(self, changes: Changes, drops: Sequence[bytes]) -> None:
+        self._commits += 1
+        try:
+            if not self._commits % COMMITS_BETWEEN_SWEEPS:
+                self._env.reader_check()
+            with self._env.begin(write=True) as transaction:
+                cursor = transaction.cursor()
+                cursor.putmulti([row for row in changes.items() if row[1] is not None])  # type: ignore[misc]
+                for key in [key for key, value in changes.items() if value is None]:
+                    transaction.delete(key)
+                for prefix in drops:
+                    while cursor.set_range(prefix) and cursor.key().startswith(prefix):
+                        cursor.delete()
+        except lmdb.Error as error:
+            raise StoreError(
+                f"Cannot write to the store in {self._path} ({error}). Is the disk full? "
+                "All that was acknowledged before is safe."
+            ) from error
+
+    def close(self) -> None:
+        self._env.close()

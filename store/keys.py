@@ -1,0 +1,89 @@
+"""The layout of the store's one sorted table. docs/store.md lists each key and its value.
+
+A key starts with the 16 bytes of its workspace. What belongs to no workspace, and holds no content,
+starts with zeros. Ids sort by age, so the keys of the live conversations sit on few pages.
+"""
+
+from hashlib import blake2b
+from typing import Final
+
+from callboard.domain.agent import agent_id, workspace_id
+
+RUNTIME: Final = bytes(16)
+FORMAT: Final = RUNTIME + b"f"
+OPEN_RUNS: Final = RUNTIME + b"o"
+CURSORS: Final = RUNTIME + b"u"
+WORKSPACES: Final = RUNTIME + b"w"
+OUTBOX: Final = RUNTIME + b"x"
+
+
+def number(value: int) -> bytes:
+    return value.to_bytes(6)
+
+
+def number_in(key: bytes) -> int:
+    """The number that ends a key."""
+    return int.from_bytes(key[-6:])
+
+
+def digest(text: str) -> bytes:
+    """A user's name as a key part: of fixed size, and not readable."""
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def end_of(prefix: bytes) -> bytes:
+    """The first key after all those that start with `prefix`."""
+    kept = prefix.rstrip(b"\xff")
+    return kept[:-1] + bytes([kept[-1] + 1]) if kept else b"\xff" * 256
+
+
+class WorkspaceKeys:
+    __slots__ = ("agents", "conversations", "name", "names", "prefix", "runs")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.prefix = prefix = workspace_id(name).bytes
+        self.agents = prefix + b"g"
+        self.conversations = prefix + b"l"
+        self.names = prefix + b"n"
+        self.runs = prefix + b"r"
+
+    def runs_of(self, agent: str) -> bytes:
+        return self.prefix + b"a" + agent_id(self.name, agent).bytes
+
+    def spend(self, agent: str, month: str) -> bytes:
+        return self.prefix + b"s" + agent_id(self.name, agent).bytes + month.encode()
+
+
+class ConversationKeys:
+    """All of a conversation's content is under `prefix`."""
+
+    __slots__ = ("id", "info", "messages", "open_runs", "prefix", "runs", "workspace")
+
+    def __init__(self, workspace: WorkspaceKeys, conversation_id: str) -> None:
+        raw = bytes.fromhex(conversation_id)
+        self.workspace = workspace
+        self.id = conversation_id
+        self.info = workspace.conversations + raw
+        self.open_runs = OPEN_RUNS + workspace.prefix + raw
+        self.prefix = prefix = workspace.prefix + b"c" + raw
+        self.messages = prefix + b"m"
+        self.runs = prefix + b"r"
+
+    def run(self, run_id: str) -> bytes:
+        return self.runs + bytes.fromhex(run_id)
+
+    def progress(self, run_id: str) -> bytes:
+        return self.prefix + b"p" + bytes.fromhex(run_id)
+
+    def events(self, run_id: str) -> bytes:
+        return self.prefix + b"e" + bytes.fromhex(run_id)
+
+    def entries(self, thread_id: str) -> bytes:
+        return self.prefix + b"t" + bytes.fromhex(thread_id)
+
+    def head(self, thread_id: str) -> bytes:
+        return self.prefix + b"h" + bytes.fromhex(thread_id)
+
+    def receipt(self, key: str) -> bytes:
+        return self.prefix + b"k" + digest(key)
