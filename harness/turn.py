@@ -1,0 +1,175 @@
+"""One turn: stream a reply, try again when that may help, and keep it only if it is whole."""
+
+import math
+from typing import Any, Final
+
+import anyio
+from msgspec.structs import replace
+
+from callboard.domain.errors import CallboardError, StoreError
+from callboard.domain.events import Debug, Text, Thinking, ToolCall, Usage
+from callboard.domain.history import AssistantMessage, Sealed
+from callboard.domain.limits import MAX_CALLS_PER_TURN, MAX_REPLY_CHARS, plain_json
+from callboard.domain.model import ModelError
+from callboard.domain.text import clip, scrub
+from callboard.harness.seat import Seat
+from callboard.supervision import Backoff
+
+MAX_BACKOFF_S: Final = 30.0
+MAX_RETRY_AFTER_S: Final = 600.0
+MAX_TOKENS_PER_CALL: Final = 10**10
+MAX_CENTS_PER_CALL: Final = 1e7
+
+Parts = list[Text | Thinking | ToolCall | Sealed]
+
+
+async def take_turn(seat: Seat) -> None:
+    """Add the model's next reply to the history, or raise `ModelError`."""
+    failures = 0
+    while True:
+        try:
+            return await _attempt(seat)
+        except ModelError as error:
+            if error.kind != "transient" or failures >= seat.limits.model_retries:
+                raise
+            backoff = Backoff(seat.limits.retry_backoff_s, MAX_BACKOFF_S, jitter=0.5)
+            delay_s = max(
+                backoff.delay_s(failures, seat.random),
+                min(error.retry_after_s or 0, MAX_RETRY_AFTER_S),
+            )
+            why = f"{explain(seat, error)} Trying again in {delay_s:.1f} s."
+        seat.journal.emit(Debug("retry", why))
+        failures += 1
+        await anyio.sleep(delay_s)
+
+
+def explain(seat: Seat, error: object) -> str:
+    """An error's message, fit to be stored."""
+    return clip(seat.redact(scrub(str(error))), 4_000)
+
+
+async def _attempt(seat: Seat) -> None:
+    journal = seat.journal
+    first_seq = journal.stream.seq + 1
+    usages: list[Usage] = []
+    try:
+        parts = await _stream(seat, usages)
+    except BaseException:
+        if journal.stream.seq >= first_seq:
+            journal.discard(first_seq, "The reply was not finished.")
+        if usages:
+            journal.meter(usages[-1])
+        raise
+    calls = _named_calls(parts, f"{journal.run_id[-12:]}_{journal.progress.turns}")
+    journal.append(AssistantMessage(tuple(parts)))
+    journal.progress.turns += 1
+    journal.progress.whole_turns += not calls
+    journal.progress.started = 0
+    # Every turn ends in a usage event, which is what marks its deltas as final.
+    journal.meter(usages[-1] if usages else _unreported(seat))
+    for call in calls:
+        journal.output(call)
+
+
+async def _stream(seat: Seat, usages: list[Usage]) -> Parts:
+    journal = seat.journal
+    request = seat.request()
+    parts: Parts = []
+    pieces: list[str] = []
+    kind: Any = Text
+    chars = 0
+    stream: Any = None
+    try:
+        stream = seat.model.model.stream(request)
+        async for part in stream:
+            if type(part) is not kind:
+                if type(part) is Usage:
+                    usages[:] = [_priced(seat, part)]
+                    continue
+                if pieces:
+                    parts.append(kind("".join(pieces)))
+                    pieces.clear()
+                if type(part) is not Text and type(part) is not Thinking:
+                    _add_whole(parts, part)
+                    continue
+                kind = type(part)
+            if text := part.text:
+                if type(text) is not str or not text.isascii():
+                    text = scrub(str.__str__(text))
+                pieces.append(text)
+                chars += len(text)
+                if chars > MAX_REPLY_CHARS:
+                    raise ModelError(f"The reply passed {MAX_REPLY_CHARS:,} characters.", "refused")
+                if journal.delta(kind, text):
+                    await journal.commit()
+    except (ModelError, StoreError):
+        raise
+    except CallboardError as error:
+        raise ModelError(str(error), "refused") from error
+    except Exception as error:
+        # The model is the user's code, so its bug fails the run and is no crash of the runtime.
+        raise ModelError(f"The model raised {error!r}.", "refused") from error
+    finally:
+        if getattr(stream, "ag_frame", None) is not None:
+            await stream.aclose()
+    if pieces:
+        parts.append(kind("".join(pieces)))
+    return parts
+
+
+def _add_whole(parts: Parts, part: object) -> None:
+    if len(parts) > 4 * MAX_CALLS_PER_TURN:
+        raise ModelError(f"The reply has more than {MAX_CALLS_PER_TURN:,} calls.", "refused")
+    if type(part) is ToolCall:
+        parts.append(ToolCall(scrub(part.id or ""), scrub(part.name), _storable(part.arguments)))
+    elif type(part) is Sealed:
+        parts.append(Sealed(scrub(part.origin), scrub(part.data)))
+    else:
+        raise TypeError(f"a model yields Text, Thinking, ToolCall or Usage, not {part!r:.80}")
+
+
+def _storable(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
+    """Arguments that cannot be kept as an object are kept as text, and fail that one call."""
+    try:
+        plain = plain_json(arguments)
+    except ValueError:
+        plain = None
+    if isinstance(plain, dict | str):
+        return plain
+    import json
+
+    try:
+        return json.dumps(arguments, default=repr)
+    except (ValueError, TypeError, RecursionError):
+        return "(arguments that are not JSON)"
+
+
+def _named_calls(parts: Parts, stem: str) -> list[ToolCall]:
+    """Give a new id to each call that has none, or that repeats one of its turn."""
+    calls: dict[str, ToolCall] = {}
+    for place, part in enumerate(parts):
+        if isinstance(part, ToolCall):
+            if not part.id or part.id in calls:
+                parts[place] = part = replace(part, id=f"call_{stem}_{place}")
+            calls[part.id] = part
+    return list(calls.values())
+
+
+def _priced(seat: Seat, usage: Usage) -> Usage:
+    counts = (
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+    )
+    if not all(type(count) is int and 0 <= count <= MAX_TOKENS_PER_CALL for count in counts):
+        raise ModelError(f"The model reported impossible usage: {usage}.")
+    cents = seat.model.cents(usage)
+    if cents is not None and not (math.isfinite(cents) and 0 <= cents <= MAX_CENTS_PER_CALL):
+        raise ModelError(f"The model reported an impossible cost: {cents} cents.")
+    return Usage(*counts, None if cents is None else float(cents))
+
+
+def _unreported(seat: Seat) -> Usage:
+    """A call whose usage nobody reported has an unknown cost, unless the model is free."""
+    return Usage(cost_cents=0.0 if getattr(seat.model.model, "free", False) else None)
