@@ -1,0 +1,64 @@
+"""The run: a small state machine around the task that does the work."""
+
+from collections.abc import Awaitable
+
+from msgspec import Struct
+
+from callboard.actors.dispatch import Dispatch
+from callboard.actors.seat import RunSeat
+from callboard.domain.dispatch import SHUT_DOWN, Ending
+from callboard.supervision import Actor, Ask
+
+
+class Stop(Struct, frozen=True):
+    ending: Ending
+
+
+class WindDown(Ask[None], frozen=True):
+    """The runtime is closing."""
+
+
+class Silent(Struct, frozen=True):
+    """There has been no output for this long."""
+
+    limit_s: float
+
+
+class Run(Actor[Stop | WindDown | Silent]):
+    """Owns the working task, so it can answer in the middle of a model call or a tool.
+
+    It is never restarted. If it ends without an `ending`, the conversation recovers it.
+    """
+
+    def __init__(self, dispatch: Dispatch, seat: RunSeat) -> None:
+        self._dispatch = dispatch
+        self._seat = seat
+
+    def started(self) -> None:
+        self.start_task(self._work)
+
+    def receive(self, message: Stop | WindDown | Silent) -> None:
+        seat = self._seat
+        match message:
+            case Stop(ending):
+                self._end(ending)
+            case WindDown() if seat.in_tools:
+                seat.winding_down = True
+                self.after(seat.limits.shutdown_grace_s, Stop(SHUT_DOWN))
+            case WindDown():
+                self._end(SHUT_DOWN)
+            case Silent(limit_s) if self._dispatch.role.agent.silence_limit_s is not None:
+                why = f"The run gave no output for {limit_s:g} s."
+                self._end(Ending("watchdog", why, "silentRun"))
+            case Silent():
+                seat.journal.stall()
+
+    def stopped(self, reason: BaseException | None) -> Awaitable[None] | None:
+        return self._seat.vacate()
+
+    async def _work(self) -> None:
+        self._end(await self._seat.work())
+
+    def _end(self, ending: Ending) -> None:
+        self._dispatch.ending = self._dispatch.ending or ending
+        self.stop()
