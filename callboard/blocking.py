@@ -1,0 +1,175 @@
+"""The runtime for threaded code: the same methods, without `await`.
+
+Every method blocks. `method.future(...)` starts the same call and returns a pykka future.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+import pykka
+
+from callboard.chat import Chat as AsyncChat
+from callboard.feed import Feed
+from callboard.portal import Portal
+from callboard.run import Run as AsyncRun
+from callboard.runtime import Runtime as AsyncRuntime
+from callboard.workspace import Workspace as AsyncWorkspace
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Twin:
+    """Stands for an async handle. Plain attributes, such as `id` and `name`, are that handle's."""
+
+    def __init__(self, portal: Portal[Any], handle: Any) -> None:
+        self._portal = portal
+        self._handle = handle
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._handle, name)
+
+    def __repr__(self) -> str:
+        return repr(self._handle)
+
+
+class Method(Generic[P, T]):
+    """A method of a blocking handle."""
+
+    def __init__(self, portal: Portal[Any], function: Callable[..., Any]) -> None:
+        self._portal = portal
+        self._function = function
+        self.__doc__ = function.__doc__
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.future(*args, **kwargs).get()
+
+    def future(self, *args: P.args, **kwargs: P.kwargs) -> pykka.Future[T]:
+        async def call() -> Any:
+            value = self._function(*args, **kwargs)
+            return _twin(self._portal, await value if isinstance(value, Awaitable) else value)
+
+        return self._portal.submit(call)
+
+
+class _Blocking(Generic[P, T]):
+    """Declares a method, with the parameters of the async one and the result `T`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, twin: _Twin, owner: type) -> Method[P, T]:
+        if twin is None:
+            return self
+        return Method(twin._portal, getattr(twin._handle, self._name))
+
+
+@overload
+def _like(method: Callable[Concatenate[Any, P], Feed[T]]) -> _Blocking[P, Iterator[T]]: ...
+@overload
+def _like(method: Callable[Concatenate[Any, P], Awaitable[AsyncRun]]) -> "_Blocking[P, Run]": ...
+@overload
+def _like(method: Callable[Concatenate[Any, P], Awaitable[AsyncChat]]) -> "_Blocking[P, Chat]": ...
+@overload
+def _like(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> _Blocking[P, T]: ...
+@overload
+def _like(method: Callable[Concatenate[Any, P], AsyncWorkspace]) -> "_Blocking[P, Workspace]": ...
+def _like(method: Callable[..., Any]) -> _Blocking[..., Any]:
+    return _Blocking()
+
+
+class Run(_Twin):
+    events = _like(AsyncRun.events)
+    log = _like(AsyncRun.log)
+    stop = _like(AsyncRun.stop)
+    transcript = _like(AsyncRun.transcript)
+    wait = _like(AsyncRun.wait)
+
+
+class Chat(_Twin):
+    delete = _like(AsyncChat.delete)
+    events = _like(AsyncChat.events)
+    idle = _like(AsyncChat.idle)
+    info = _like(AsyncChat.info)
+    messages = _like(AsyncChat.messages)
+    runs = _like(AsyncChat.runs)
+    send = _like(AsyncChat.send)
+    stop = _like(AsyncChat.stop)
+
+
+class Workspace(_Twin):
+    agents = _like(AsyncWorkspace.agents)
+    budget = _like(AsyncWorkspace.budget)
+    conversation = _like(AsyncWorkspace.conversation)
+    conversations = _like(AsyncWorkspace.conversations)
+    delete = _like(AsyncWorkspace.delete)
+    put_agent = _like(AsyncWorkspace.put_agent)
+    remove_agent = _like(AsyncWorkspace.remove_agent)
+    run = _like(AsyncWorkspace.run)
+    runs = _like(AsyncWorkspace.runs)
+
+
+def _opener(open_async: Callable[P, Any]) -> Callable[P, "Runtime"]:
+    def open_blocking(*args: P.args, **kwargs: P.kwargs) -> "Runtime":
+        """Open a runtime on a thread of its own. Use it in a `with` block, or `close` it."""
+        portal = Portal[Any](partial(open_async, *args, **kwargs), "asyncio")
+        return Runtime(portal, portal.value)
+
+    return open_blocking
+
+
+class Runtime(Workspace):
+    """Safe to share between threads. Async tools run on asyncio, on the runtime's thread."""
+
+    open = staticmethod(_opener(AsyncRuntime.open))
+    idle = _like(AsyncRuntime.idle)
+    published = _like(AsyncRuntime.published)
+    tree = _like(AsyncRuntime.tree)
+    workspaces = _like(AsyncRuntime.workspaces)
+    workspace = _like(AsyncRuntime.workspace)
+
+    def close(self) -> None:
+        self._portal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Items(Iterator[T]):
+    """Crosses between the threads once for each batch, not for each item."""
+
+    def __init__(self, portal: Portal[Any], feed: Feed[T]) -> None:
+        self._portal = portal
+        self._feed = feed
+        self._ready: deque[T] = deque()
+        self._asked: pykka.Future[Any] | None = None
+
+    def __next__(self) -> T:
+        if not self._ready:
+            # Kept across a KeyboardInterrupt, so that the next call loses no batch.
+            self._asked = self._asked or self._portal.submit(lambda: anext(self._feed.batches, ()))
+            self._ready += self._asked.get()
+            self._asked = None
+        if not self._ready:
+            raise StopIteration
+        return self._ready.popleft()
+
+
+_TWINS: dict[type, Callable[[Portal[Any], Any], object]] = {
+    AsyncRun: Run,
+    AsyncChat: Chat,
+    AsyncWorkspace: Workspace,
+    Feed: _Items,
+}
+
+
+def _twin(portal: Portal[Any], value: object) -> object:
+    make = _TWINS.get(type(value))
+    return value if make is None else make(portal, value)

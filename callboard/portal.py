@@ -1,0 +1,98 @@
+"""Calling into an event loop that runs on another thread."""
+
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import copy_context
+from typing import Any, Generic, TypeVar
+
+import anyio
+import pykka
+from anyio.abc import TaskGroup
+
+from callboard.domain.errors import CallboardError, RuntimeClosed
+from callboard.supervision import System
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+
+class Portal(Generic[V]):
+    """A thread that holds an async context manager open. Each call gets a pykka future."""
+
+    def __init__(self, manager: Callable[[], AbstractAsyncContextManager[V]], backend: str) -> None:
+        self._pid = os.getpid()
+        self._guard = threading.Lock()
+        self._unanswered: set[pykka.Future[Any]] = set()
+        self._gone = False
+        self._tasks: TaskGroup
+        self._opened: pykka.Future[V] = pykka.ThreadingFuture()
+        self._thread = threading.Thread(
+            target=copy_context().run,
+            args=(self._main, manager, backend),
+            name="callboard",
+            daemon=True,
+        )
+        self._unanswered.add(self._opened)
+        self._thread.start()
+        self.value: V = self._opened.get()
+
+    def submit(self, function: Callable[[], Awaitable[T]]) -> pykka.Future[T]:
+        if os.getpid() != self._pid:
+            raise RuntimeClosed(
+                "This runtime was opened before a fork. Open it in the process that uses it."
+            )
+        if threading.current_thread() is self._thread:
+            raise CallboardError("A blocking call from async code would freeze every run.")
+        future: pykka.Future[T] = pykka.ThreadingFuture()
+        with self._guard:
+            if self._gone:
+                raise RuntimeClosed("The runtime is closed.")
+            self._unanswered.add(future)
+        self._post(lambda: self._start(function, future))
+        return future
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._post(self._closing.set)
+            self._thread.join()
+
+    def _start(self, function: Callable[[], Awaitable[T]], future: pykka.Future[T]) -> None:
+        with suppress(RuntimeError):  # The loop is ending, and `_main` will answer the future.
+            self._tasks.start_soon(self._answer, function, future)
+
+    async def _answer(self, function: Callable[[], Awaitable[T]], future: pykka.Future[T]) -> None:
+        try:
+            future.set(await function())
+        except Exception:  # noqa: BLE001 - the future carries it to the caller
+            future.set_exception()
+        self._unanswered.discard(future)
+
+    def _main(self, manager: Callable[[], AbstractAsyncContextManager[V]], backend: str) -> None:
+        error: BaseException = RuntimeClosed("The runtime is closed.")
+        try:
+            error = anyio.run(self._serve, manager, backend=backend) or error
+        except BaseException as failure:  # noqa: BLE001 - the futures carry it to the callers
+            error = failure
+        with self._guard:
+            self._gone = True
+        for future in self._unanswered:
+            future.set_exception((type(error), error, error.__traceback__))
+
+    async def _serve(
+        self, manager: Callable[[], AbstractAsyncContextManager[V]]
+    ) -> Exception | None:
+        self._post = System().post
+        self._closing = anyio.Event()
+        async with anyio.create_task_group() as self._tasks:
+            try:
+                async with manager() as value:
+                    self._unanswered.discard(self._opened)
+                    self._opened.set(value)
+                    await self._closing.wait()
+            except Exception as error:  # noqa: BLE001 - returned, so that no group wraps it
+                return error
+            finally:
+                self._tasks.cancel_scope.cancel()
+        return None

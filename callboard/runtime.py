@@ -1,0 +1,176 @@
+"""Opening and closing a runtime."""
+
+import math
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from callboard.actors.conversation import Recover
+from callboard.actors.roster import Roster
+from callboard.actors.run import WindDown
+from callboard.actors.stage import Stage
+from callboard.actors.tree import REACTIONS, Locate, Root
+from callboard.domain.agent import DEFAULT_WORKSPACE, Agent
+from callboard.domain.errors import (
+    CallboardError,
+    InvalidInput,
+    NotFound,
+    RuntimeClosed,
+    StoreError,
+)
+from callboard.domain.limits import Limits, check_range
+from callboard.domain.model import Model
+from callboard.domain.published import DomainEvent
+from callboard.domain.runlog import AgentRunLog
+from callboard.feed import Feed
+from callboard.harness.models import Models
+from callboard.isolation.site import IsolationSettings, Site
+from callboard.link import Link
+from callboard.machine import Machine
+from callboard.store.catalog import open_runs, workspace_names
+from callboard.store.feeds import follow_outbox
+from callboard.store.journal import Ticker
+from callboard.store.store import Store
+from callboard.supervision import Child, Promise, Snapshot, log_crash
+from callboard.workspace import Workspace
+
+
+class Runtime(Workspace):
+    """The running tree. It is also the workspace called `default`."""
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        data: str | os.PathLike[str],
+        *,
+        agents: Iterable[Agent] = (),
+        tools: Iterable[Callable[..., Any]] = (),
+        models: Iterable[Model] = (),
+        deps: Any = None,
+        limits: Limits | None = None,
+        isolation: IsolationSettings | None = None,
+        env: Mapping[str, str] | None = None,
+        wait: float | bool = False,
+        recover: bool = True,
+        machine: Machine | None = None,
+    ) -> AsyncIterator[Self]:
+        """Take the data directory, and recover what a crash or the last close left.
+
+        `tools` and `models` are those that stored agents may name. `env` is laid over the process
+        environment. `wait` is how many seconds to wait for another runtime to close, or True for
+        no limit. With `recover` off, a conversation is recovered only once it is used.
+        """
+        roster = Roster(agents, tools, models)
+        machine, limits = machine or Machine(), limits or Limits()
+        path = Path(os.path.abspath(os.path.expanduser(data)))  # noqa: ASYNC240
+        environment = {**os.environ, **(env or {})}
+        async with AsyncExitStack() as stack:
+            wait_s = math.inf if wait is True else wait
+            disk = await stack.enter_async_context(machine.disk(path, wait_s))
+            store = stack.enter_context(closing(Store(disk)))
+            system = machine.system(_log_crash)
+            site = Site(
+                path,
+                env=environment,
+                blocking=partial(system.executor.run, pool="runtime"),
+                now=system.source.now,
+                settings=isolation or IsolationSettings(),
+            )
+            await stack.enter_async_context(site)
+            providers = Models(
+                environment,
+                idle_timeout_s=limits.model_idle_timeout_s,
+                max_concurrent_requests=limits.max_concurrent_requests,
+            )
+            stack.push_async_callback(_shielded, providers.aclose)
+            stage = Stage(system, store, Ticker(system), roster, providers, site, limits, deps)
+            tree = system.running(Child("root", partial(Root, stage, recover)))
+            root = await stack.enter_async_context(tree)
+            system.ended.on_settled(partial(_tree_ended, store))
+            runtime = cls(Link(stage, await root.ask(Locate())), DEFAULT_WORKSPACE)
+            stack.push_async_callback(_shielded, runtime._wind_down)
+            yield runtime
+
+    def workspace(self, name: str) -> Workspace:
+        return Workspace(self._link, name)
+
+    async def workspaces(self) -> list[str]:
+        """The names of the workspaces that have ever stored something."""
+        return workspace_names(self._stage.store)
+
+    def published(self, after: int = 0) -> Feed[DomainEvent]:
+        """The domain events of all workspaces with a `seq` above `after`. It never ends."""
+        check_range("after", after, 0, 2**47)
+        return Feed(follow_outbox(self._stage.store, after))
+
+    async def idle(self) -> list[tuple[AgentRunLog, str]]:
+        """Recover every conversation, and wait until no run is open but those that cannot start.
+
+        Return those, each with what it lacks: its agent, a tool or a key.
+        """
+        await self._link.ask(Recover())
+        store = self._stage.store
+        while True:
+            stuck: list[tuple[AgentRunLog, str]] = []
+            waited = False
+            for shelf, run_id in open_runs(store):
+                with suppress(NotFound):
+                    while not (log := shelf.run(run_id).log).closed:
+                        if lack := self._lack(log):
+                            stuck.append((log, lack))
+                            break
+                        await store.bells.wait(run_id)
+                    waited = waited or log.closed
+            if not waited:
+                return stuck
+
+    async def tree(self) -> Snapshot:
+        """The live supervision tree, with mailbox depths and restarts."""
+        return self._stage.system.snapshot()
+
+    def _lack(self, log: AgentRunLog) -> str | None:
+        try:
+            if log.status == "pending":
+                self._stage.cast(log.workspace, log.agent)
+        except (NotFound, InvalidInput) as error:
+            return str(error)
+        return None
+
+    async def _wind_down(self) -> None:
+        stage = self._stage
+        stage.closing = True
+        # If the store has failed, the next open recovers the runs as it would after a crash.
+        with suppress(CallboardError), anyio.move_on_after(stage.limits.shutdown_grace_s + 15):
+            await self._link.ask(WindDown())
+            await stage.store.settled()
+            for reaction in REACTIONS:
+                await reaction.caught_up(stage.store)
+
+
+async def _shielded(function: Callable[[], Any]) -> None:
+    with anyio.CancelScope(shield=True):
+        await function()
+
+
+def _log_crash(path: str, error: BaseException) -> None:
+    # One failed commit crashes every actor that waited for it. The writer speaks for them all.
+    if not isinstance(error, StoreError | RuntimeClosed) or path == "root/writer":
+        log_crash(path, error)
+
+
+def _tree_ended(store: Store, ended: Promise[None]) -> None:
+    cause = ended.error
+    while cause is not None and not isinstance(cause, StoreError) and cause.__cause__:
+        cause = cause.__cause__
+    if cause is None:
+        store.close()
+    elif isinstance(cause, StoreError):
+        store.close(StoreError(f"The runtime has stopped. {cause}"))
+    else:
+        store.close(RuntimeClosed(f"The runtime has stopped after repeated crashes: {cause!r}"))

@@ -1,0 +1,1 @@
+from .scripted import FunctionModel as FunctionModel
