@@ -35,7 +35,8 @@ class Crasher(Actor[bool]):
 
 
 class Root(Actor[Child]):
-    supervision = Supervision("dynamic", max_restarts=1_000_000)
+    # A window too short to fill, so that it never gives up on the crasher.
+    supervision = Supervision("dynamic", max_restarts=1_000, within_s=0.001)
 
     def receive(self, child: Child) -> Ref:
         return self.spawn(child)

@@ -18,7 +18,7 @@ from bench.script import Reader, Script, WorkNotDone, expect
 
 # Runs are started in batches, so that memory holds waiting runs and not a burst of starting ones.
 BATCH = 100
-PEER_TIME_LIMIT_S = 12
+PEER_TIME_LIMIT_S = 5
 
 
 class Parking(Script):
