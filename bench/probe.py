@@ -14,8 +14,13 @@ import anyio
 import psutil
 
 
-def resident_bytes() -> int:
+def settle() -> None:
+    """Have the full collection that imports and warming up have made due, before timing starts."""
     gc.collect()
+
+
+def resident_bytes() -> int:
+    settle()
     return psutil.Process().memory_info().rss
 
 

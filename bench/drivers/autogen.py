@@ -10,10 +10,8 @@ from autogen_agentchat.messages import ModelClientStreamingChunkEvent, ToolCallE
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, FunctionExecutionResultMessage, RequestUsage
 from autogen_core.tools import FunctionTool
-from autogen_ext.models.openai import OpenAIChatCompletionClient
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
-from bench.drivers.openai_client import http_client
 from bench.script import HTTP_MODEL, NO_TURN_LIMIT, PROMPT, Reader, Run, Script, echo, turn_after
 
 os.environ["AUTOGEN_DISABLE_RUNTIME_TRACING"] = "true"
@@ -41,12 +39,16 @@ class ScriptedClient(ReplayChatCompletionClient):
         yield CreateResult(usage=RequestUsage(0, 0), cached=False, **ending)
 
 
+def http_model():
+    from autogen_ext.models.openai import OpenAIChatCompletionClient
+    from openai import DefaultAioHttpClient
+
+    return OpenAIChatCompletionClient(model=HTTP_MODEL, http_client=DefaultAioHttpClient())
+
+
 @asynccontextmanager
 async def open_runtime(data: Path, script: Script | None) -> AsyncIterator[Run]:
-    if script:
-        client = ScriptedClient(script)
-    else:
-        client = OpenAIChatCompletionClient(model=HTTP_MODEL, http_client=http_client())
+    client = ScriptedClient(script) if script else http_model()
     # An agent is one conversation. The tool's schema is built once, not with each agent.
     tools = [FunctionTool(echo, description=echo.__doc__)]
 

@@ -14,13 +14,11 @@ from typing import Annotated, Any, TypedDict
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
-from langchain_openai import ChatOpenAI
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.prebuilt import ToolNode
 
-from bench.drivers.openai_client import http_client
 from bench.script import HTTP_MODEL, NO_TURN_LIMIT, PROMPT, Reader, Run, Script, echo, turn_after
 
 
@@ -53,6 +51,13 @@ class ScriptedModel(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[call]))
 
 
+def http_model():
+    from langchain_openai import ChatOpenAI
+    from openai import DefaultAioHttpClient
+
+    return ChatOpenAI(model=HTTP_MODEL, http_async_client=DefaultAioHttpClient()).bind_tools([echo])
+
+
 def build_graph(model) -> StateGraph:
     # Both are async, or langgraph would send them to a thread.
     async def call_model(state: State) -> State:
@@ -72,10 +77,7 @@ def build_graph(model) -> StateGraph:
 
 @asynccontextmanager
 async def open_runtime(data: Path, script: Script | None) -> AsyncIterator[Run]:
-    if script:
-        model = ScriptedModel(script=script)
-    else:
-        model = ChatOpenAI(model=HTTP_MODEL, http_async_client=http_client()).bind_tools([echo])
+    model = ScriptedModel(script=script) if script else http_model()
 
     async def run(name: str, reader: Reader) -> None:
         async for message, _ in graph.astream(

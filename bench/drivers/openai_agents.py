@@ -16,6 +16,7 @@ from agents import (
     function_tool,
     set_tracing_disabled,
 )
+from openai import AsyncOpenAI, DefaultAioHttpClient
 from openai.types.responses import (
     Response,
     ResponseCompletedEvent,
@@ -25,7 +26,6 @@ from openai.types.responses import (
     ResponseTextDeltaEvent,
 )
 
-from bench.drivers.openai_client import openai_client
 from bench.script import HTTP_MODEL, NO_TURN_LIMIT, PROMPT, Reader, Run, Script, echo, turn_after
 
 set_tracing_disabled(True)
@@ -81,12 +81,13 @@ class ScriptedModel(Model):
         return [message, call]
 
 
+def http_model() -> Model:
+    return OpenAIChatCompletionsModel(HTTP_MODEL, AsyncOpenAI(http_client=DefaultAioHttpClient()))
+
+
 @asynccontextmanager
 async def open_runtime(data: Path, script: Script | None) -> AsyncIterator[Run]:
-    if script:
-        model = ScriptedModel(script)
-    else:
-        model = OpenAIChatCompletionsModel(HTTP_MODEL, openai_client())
+    model = ScriptedModel(script) if script else http_model()
     agent = Agent(name="counter", model=model, tools=[function_tool(echo)])
 
     async def run(name: str, reader: Reader) -> None:

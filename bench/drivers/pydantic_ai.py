@@ -15,10 +15,7 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
-from bench.drivers.openai_client import openai_client
 from bench.script import HTTP_MODEL, NO_TURN_LIMIT, PROMPT, Reader, Run, Script, echo, turn_after
 
 
@@ -34,12 +31,18 @@ def scripted_model(script: Script) -> FunctionModel:
     return FunctionModel(stream_function=reply)
 
 
+def http_model():
+    from openai import AsyncOpenAI, DefaultAioHttpClient
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    client = AsyncOpenAI(http_client=DefaultAioHttpClient())
+    return OpenAIChatModel(HTTP_MODEL, provider=OpenAIProvider(openai_client=client))
+
+
 @asynccontextmanager
 async def open_runtime(data: Path, script: Script | None) -> AsyncIterator[Run]:
-    if script:
-        model = scripted_model(script)
-    else:
-        model = OpenAIChatModel(HTTP_MODEL, provider=OpenAIProvider(openai_client=openai_client()))
+    model = scripted_model(script) if script else http_model()
     # Without a name, each run would inspect the stack for one.
     agent = Agent(model, name="counter", tools=[echo])
     limits = UsageLimits(request_limit=NO_TURN_LIMIT)

@@ -7,6 +7,7 @@ from time import perf_counter
 from types import ModuleType
 
 from bench.contenders import Contender
+from bench.probe import settle
 from bench.report import DURABLE_PEERS, Column, Report, against, divide, pick
 from bench.runner import Bench, Figures
 from bench.script import Script
@@ -23,6 +24,7 @@ async def probe(driver: ModuleType, data: Path, turns: int) -> Figures:
     times_s: list[float] = []
     async with driver.open_runtime(data, script) as run:
         await script.play(run, "warm-up")
+        settle()
         script.tool_turns = turns
         while sum(times_s) < LEAST_TIMED_S:
             began = perf_counter()

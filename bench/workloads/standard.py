@@ -7,6 +7,7 @@ from types import ModuleType
 
 import anyio
 
+from bench.probe import settle
 from bench.report import AUTOGEN, DURABLE_PEERS, Report, against, pick
 from bench.runner import Bench, Figures
 from bench.script import Script
@@ -35,6 +36,7 @@ async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
 
     async with driver.open_runtime(data, script) as run:
         await runs_per_s(callers=5, seconds=seconds / 8)
+        settle()
         return {"runs_per_s": await runs_per_s(AT_A_TIME, seconds)}
 
 

@@ -12,6 +12,7 @@ from types import ModuleType
 
 import anyio
 
+from bench.probe import settle
 from bench.report import PEERS, Report, against
 from bench.runner import Bench, Figures
 from bench.script import DELTA_CHARS, Reader, expect
@@ -47,6 +48,7 @@ async def probe(driver: ModuleType, data: Path, streams: int, seconds: float) ->
         os.environ["OPENAI_API_KEY"] = "unused"
         async with driver.open_runtime(data, None) as run:
             await run("warm-up", Stopwatch())
+            settle()
             async with anyio.create_task_group() as tasks:
                 for number, reader in enumerate(readers):
                     tasks.start_soon(run, f"run-{number}", reader)
