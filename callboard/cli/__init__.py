@@ -1,0 +1,43 @@
+"""The `callboard` command."""
+
+from importlib import import_module
+from typing import Any, Final
+
+import click
+
+# `commands/NAME.py` defines `command`, and is imported only when that is invoked.
+COMMANDS: Final = {
+    "run": "Give a coding agent a task, and watch and steer it.",
+    "runs": "List runs, newest first.",
+    "show": "Print a run's log, transcript and run tree.",
+    "resume": "Finish the runs that a crash or a shutdown left open.",
+    "demo": "Watch a scripted agent get steered, nudged, killed and recovered.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from callboard.cli.failures import one_line_failures
+
+        with one_line_failures():
+            return super().invoke(ctx)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="callboard")
+def main() -> None:
+    """Run LLM agents that survive crashes."""

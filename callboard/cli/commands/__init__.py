@@ -1,0 +1,1 @@
+"""One command a file. Each is listed in `callboard.cli.COMMANDS`."""
