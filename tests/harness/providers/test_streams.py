@@ -14,6 +14,7 @@ from callboard.testing.provider import (
     Cut,
     Garbage,
     HttpError,
+    MockProvider,
     RateLimit,
     RawBody,
     Silence,
@@ -171,8 +172,6 @@ async def test_a_request_that_does_not_fit_is_too_long(wire, prefix):
 
 
 async def test_a_server_that_is_down_is_transient(wire, prefix):
-    from callboard.testing.provider import MockProvider
-
     with MockProvider() as gone:
         env = gone.env
     error = (await wire(prefix, [], env=env).ask()).error
