@@ -231,7 +231,7 @@ class HttpModel(ABC):
 
     def _describe(self, error: httpx2.TransportError, idle_timeout_s: float) -> tuple[str, str]:
         host = self.endpoint.url.netloc.decode()
-        detail = str(error) or type(error).__name__
+        detail = _first_words(error)
         if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
             return f"{host} was silent for {idle_timeout_s:g} s.", "idleTimeout"
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
@@ -284,6 +284,12 @@ class _Reader:
     def close(self) -> None:
         for data in self._events.close():
             self._reply.feed(data)
+
+
+def _first_words(error: BaseException) -> str:
+    """On trio a bad certificate is named only by the cause of the cause."""
+    cause = error.__cause__ or error.__context__
+    return str(error) or (_first_words(cause) if cause else type(error).__name__)
 
 
 async def _drain(chunks: Chunks) -> None:
