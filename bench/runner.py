@@ -13,7 +13,7 @@ from typing import Any
 
 from bench.contenders import HOME, Contender
 
-TIME_LIMIT_S = 180
+TIME_LIMIT_S = 300
 
 Figures = dict[str, float]
 

@@ -17,6 +17,7 @@ WARM_UP_TURNS = 20
 LEAST_TIMED_S = 0.3
 # A slower peer would spend minutes on the longest run.
 SLOWEST_MS_PER_TURN = 1
+MEASURED_ONCE_MS_PER_TURN = 10
 
 
 async def probe(driver: ModuleType, data: Path, turns: int) -> Figures:
@@ -45,12 +46,18 @@ def compare(bench: Bench) -> Report:
     short, middle, longest = (5, 20, 100) if bench.quick else (50, 500, 5_000)
     report = Report("Long run: tool turns of 2 deltas, one run at a time", bench.agent_runtimes)
 
+    measured_once: dict[Contender, Figures] = {}
+
     def measure(contender: Contender) -> Figures:
         """All sizes side by side, since their ratio is a target too."""
+        if contender in measured_once:
+            return measured_once[contender]
         figures: Figures = {}
         for turns in (short, middle, longest):
-            slow = figures.get(f"ms_per_turn {middle}", 0) > SLOWEST_MS_PER_TURN
-            if slow and not contender.ours:
+            ms_per_turn = figures.get(f"ms_per_turn {middle}", 0)
+            if ms_per_turn > SLOWEST_MS_PER_TURN and not contender.ours:
+                if ms_per_turn > MEASURED_ONCE_MS_PER_TURN:
+                    measured_once[contender] = figures
                 break
             if not (taken := bench.probe(__name__, contender, turns=turns)):
                 return {}
@@ -74,7 +81,7 @@ def compare(bench: Bench) -> Report:
     }
     report.notes.append(
         f"A peer that takes over {SLOWEST_MS_PER_TURN} ms a turn at {middle} "
-        f"is not run at {longest:,}."
+        f"is not run at {longest:,}; over {MEASURED_ONCE_MS_PER_TURN} ms, it gets one round."
     )
     report.at_least(f"speed at {middle} turns over the best durable peer", speed_up, 4)
     report.at_most(f"ms/turn at {longest:,} turns over {short}", slowdown, 1.3)
