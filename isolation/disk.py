@@ -1,10 +1,11 @@
 """Where things live in the data directory, and the file operations that they share."""
 
+import hashlib
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -34,17 +35,33 @@ class Folders:
 
     def __init__(self, data_dir: Path, workspace_id: str, conversation_id: str) -> None:
         workspace = workspace_folder(data_dir.resolve(), workspace_id)
-        self.mirrors = workspace / "mirrors"
+        self._mirrors = workspace / "mirrors"
         self.top = workspace / "conversations" / _part(conversation_id)
         self.root = self.top / "root"
         self.home = self.top / "home"
         self.tmp = self.top / "tmp"
         self.state = self.top / "state"
 
+    def mirror(self, source: str) -> Path:
+        """The workspace's own copy of the history of the checkout at `source`."""
+        return self._mirrors / hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
+
     def create(self) -> None:
         self.top.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.root, self.home, self.tmp, self.state):
             folder.mkdir(exist_ok=True)
+
+
+def search_path(env: Mapping[str, str]) -> list[str]:
+    """The folders of PATH, less the relative ones, which would find programs in a worktree."""
+    return [entry for entry in env.get("PATH", os.defpath).split(os.pathsep) if entry[:1] == "/"]
+
+
+def read_if_there(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -34,6 +34,7 @@ TOOLCHAIN_HOMES = {
     "ASDF_DATA_DIR": ".asdf",
     "MISE_DATA_DIR": ".local/share/mise",
 }
+_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
 
@@ -63,11 +64,17 @@ def for_run(
         env[TRAILER_VARIABLE] = f"Co-Authored-By: {_one_line(assignment.requester)}"
     for repo in assignment.repos:
         known = {**env, "WORKTREE": str(folders.root / str(repo.name))}
-        env |= {name: _expand(value, known) for name, value in repo.env.items()}
+        env |= {name: expand(value, known) for name, value in repo.env.items()}
     return env | dict(assignment.env)
 
 
-def _expand(value: str, known: Mapping[str, str]) -> str:
+def identity_of(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that say whom a commit is by."""
+    return {name: env[name] for name in (*_IDENTITY, TRAILER_VARIABLE) if name in env}
+
+
+def expand(value: str, known: Mapping[str, str]) -> str:
+    """Fill in each `${NAME}` that is known."""
     return re.sub(r"\$\{(\w+)\}", lambda match: known.get(match[1], match[0]), value)
 
 

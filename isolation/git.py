@@ -10,8 +10,11 @@ import anyio
 from callboard.domain.errors import IsolationError
 from callboard.domain.text import clip
 from callboard.isolation.child import Child, Pipe
+from callboard.isolation.disk import search_path
 from callboard.isolation.tasks import task_group
 
+# A worktree's origin has this scheme, which each command's environment maps to its gateway.
+REMOTE_SCHEME = "callboard://"
 _TIME_LIMIT_S = 1800
 _MAX_OUTPUT_BYTES = 2**29
 _CONFIG = {
@@ -26,6 +29,11 @@ _USER_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_S
 
 class GitFailed(IsolationError):
     """A git command ended with an error."""
+
+    def __init__(self, command: str, cwd: Path, errors: bytes) -> None:
+        said = " ".join(errors.decode(errors="replace").split())
+        super().__init__(f"git {command} failed in {cwd}: {clip(said, 1000)}")
+        self.silent = "fatal:" not in said
 
 
 def config_variables(config: Mapping[str, str]) -> dict[str, str]:
@@ -42,7 +50,7 @@ class Git:
     def __init__(self, host_env: Mapping[str, str], cwd: Path, **variables: str) -> None:
         self._cwd = cwd
         self._env = {
-            "PATH": host_env.get("PATH", os.defpath),
+            "PATH": os.pathsep.join(search_path(host_env)),
             "LC_ALL": "C",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
@@ -61,17 +69,15 @@ class Git:
         git._env |= {name: host_env[name] for name in _USER_VARIABLES if name in host_env}
         return git
 
-    def start(self, *arguments: str, config: Mapping[str, str] = {}) -> Child:
-        env = self._env | config_variables({**_CONFIG, **config})
-        return Child(["git", *arguments], env=env, cwd=self._cwd, interactive=True)
-
     async def __call__(
         self, *arguments: str, stdin: str = "", config: Mapping[str, str] = {}
     ) -> str:
         """What the command printed, less the last newline. File names survive as in `os`."""
+        env = self._env | config_variables({**_CONFIG, **config})
         output, errors = bytearray(), bytearray()
         with anyio.move_on_after(_TIME_LIMIT_S):
-            async with self.start(*arguments, config=config) as child, task_group() as tasks:
+            child = Child(["git", *arguments], env=env, cwd=self._cwd, interactive=True)
+            async with child, task_group() as tasks:
                 tasks.start_soon(_collect, child.stdout, output)
                 tasks.start_soon(_collect, child.stderr, errors)
                 with suppress(BrokenPipeError):
@@ -80,16 +86,17 @@ class Git:
                 code = await child.wait()
             if code == 0:
                 return os.fsdecode(bytes(output)).removesuffix("\n")
-            said = " ".join(errors.decode(errors="replace").split())
-            raise GitFailed(f"git {arguments[0]} failed in {self._cwd}: {clip(said, 1000)}")
+            raise GitFailed(arguments[0], self._cwd, bytes(errors))
         raise IsolationError(f"git {arguments[0]} took over {_TIME_LIMIT_S} s in {self._cwd}.")
 
     async def maybe(self, *arguments: str) -> str:
-        """For questions that git answers with an error when the answer is "none"."""
+        """For questions that git answers with a silent error when the answer is "none"."""
         try:
             return await self(*arguments)
-        except GitFailed:
-            return ""
+        except GitFailed as failure:
+            if failure.silent:
+                return ""
+            raise
 
     async def commit_of(self, name: str) -> str:
         """The commit that `name` stands for, or ""."""
@@ -120,10 +127,9 @@ def create_repository(
     if modern:
         config += f"[extensions]\n\tobjectformat = {object_format}\n"
     (folder / "config").write_text(config)
-    if borrows:
-        (folder / "objects/info/alternates").write_bytes(
-            b"".join(bytes(p) + b"\n" for p in borrows)
-        )
+    # Relative, so that the data directory can be moved.
+    lenders = "".join(os.path.relpath(path, folder / "objects") + "\n" for path in borrows)
+    (folder / "objects/info/alternates").write_bytes(os.fsencode(lenders))
     (folder / "HEAD").write_text(f"ref: refs/heads/{head}\n")
 
 

@@ -1,6 +1,5 @@
 """Keeping the credentials that Callboard holds out of text."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 MASK = "[redacted]"
@@ -16,26 +15,26 @@ class Secrets:
     """The secrets to mask. It starts with the keys and tokens of the given environments."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
-        self._holders: Counter[str] = Counter()
         self._longest_first: tuple[str, ...] = ()
         for env in environments:
-            for name in env:
-                if name.upper().endswith(_SECRET_SUFFIXES):
-                    self.add(env[name])
+            self.know(*(env[name] for name in env if name.upper().endswith(_SECRET_SUFFIXES)))
 
-    def add(self, secret: str) -> None:
-        if not _is_placeholder(secret := secret.strip()):
-            self._holders[secret] += 1
-            if self._holders[secret] == 1:
-                self._sort()
+    def know(self, *secrets: str) -> None:
+        for secret in map(str.strip, secrets):
+            if secret not in self._longest_first and not _is_placeholder(secret):
+                known = (*self._longest_first, secret)
+                self._longest_first = tuple(sorted(known, key=len, reverse=True))
 
-    def discard(self, secret: str) -> None:
-        """Undo one `add`, for a token that no longer opens anything."""
-        self._holders -= Counter([secret])
-        self._sort()
+    def forget(self, secret: str) -> None:
+        """For a token that no longer opens anything."""
+        self._longest_first = tuple(known for known in self._longest_first if known != secret)
 
-    def _sort(self) -> None:
-        self._longest_first = tuple(sorted(self._holders, key=len, reverse=True))
+    def along_with(self, secret: str) -> "Secrets":
+        """A copy with one more. Each run's own token is masked so, at no cost to other runs."""
+        copy = Secrets()
+        copy._longest_first = self._longest_first
+        copy.know(secret)
+        return copy
 
     def redact(self, text: str) -> str:
         for secret in self._longest_first:

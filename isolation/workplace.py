@@ -1,21 +1,23 @@
-"""One run's files and shell."""
+"""One run's files and shell. What does the work is imported when a run first needs it."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import anyio
 from msgspec import Struct
 
+from callboard.domain.errors import IsolationError
 from callboard.isolation.assignment import Assignment
-from callboard.isolation.child import Child
 from callboard.isolation.disk import Folders
-from callboard.isolation.environment import for_run, inherited
-from callboard.isolation.git import Git
+from callboard.isolation.environment import TRAILER_VARIABLE
 from callboard.isolation.layout import describe_layout
-from callboard.isolation.output import Output
 
 if TYPE_CHECKING:
+    from callboard.isolation.child import Child
+    from callboard.isolation.gateway.server import Route
+    from callboard.isolation.launcher import Launcher
     from callboard.isolation.site import Site
 
 
@@ -35,69 +37,131 @@ class Finished(Struct, frozen=True):
 
 
 class Workplace:
+    """Made by `Site.workplace` for one run, and closed with it."""
+
     def __init__(self, site: "Site", assignment: Assignment) -> None:
         self._site = site
         self._assignment = assignment
+        self._lines: list[str] | None = None
+        self._started: Launcher | None = None
+        self._closed = False
 
+    @cached_property
     def _folders(self) -> Folders:
         run = self._assignment
         return Folders(self._site.data_dir, run.workspace_id, run.conversation_id)
 
+    @property
+    def _launcher(self) -> "Launcher":
+        if self._closed:
+            raise IsolationError("The run has ended.")
+        if self._started is None:
+            from callboard.isolation.launcher import Launcher
+
+            self._started = Launcher(self._site, self._assignment, self._folders)
+        return self._started
+
     async def prepare(self) -> list[str]:
-        lines = []
-        for repo in self._assignment.repos:
-            folders = self._folders()
-            target = folders.root / str(repo.name)
-            async with self._site.locks.hold(folders.top):
-                if not await self._site.blocking(target.exists):
-                    await self._site.blocking(folders.create)
-                    git = Git(self._site.env, folders.root, GIT_ALLOW_PROTOCOL="file")
-                    await git("clone", "--no-hardlinks", repo.path, str(target))
-                    await Git(self._site.env, target)("remote", "remove", "origin")
-            base = await Git(self._site.env, target).commit_of("HEAD")
-            lines.append(f"{repo.name}: based on {base[:12]}")
-        return lines
+        """Provision the worktrees, if there are repos, and return the run's first lines."""
+        return list(await self._prepared()) if self._assignment.repos else []
+
+    async def _prepared(self) -> list[str]:
+        if self._lines is not None:
+            return self._lines
+        site, folders, repos = self._site, self._folders, self._assignment.repos
+        async with site.locks.hold(folders.top):
+            try:
+                await site.blocking(folders.create)
+                if repos and self._lines is None:
+                    from callboard.isolation.preparation import prepare_repos
+
+                    self._lines = await prepare_repos(site, self._launcher, folders, repos)
+            except OSError as error:
+                raise IsolationError(f"Could not set up {folders.root}: {error}") from error
+            self._lines = self._lines or []
+        return self._lines
 
     async def paths(self) -> Paths:
-        folders, repos = self._folders(), self._assignment.repos
-        await self._site.blocking(folders.create)
-        await self.prepare()
-        cwd = folders.root / str(repos[0].name) if len(repos) == 1 else folders.root
-        return Paths(folders.root, cwd)
+        """Creates the directory on first use."""
+        await self._prepared()
+        root, repos = self._folders.root, self._assignment.repos
+        return Paths(root, root / str(repos[0].name) if len(repos) == 1 else root)
 
     async def shell(
         self, command: str, *, timeout_s: float, on_output: Callable[[str], None] | None = None
     ) -> Finished:
-        site, paths = self._site, await self.paths()
-        base = inherited(site.env, site.settings)
-        env = for_run(base, self._assignment, self._folders(), site.settings.agent_email_domain)
-        output = Output(site.secrets, on_output)
+        """Run `command` in bash, with no input. What it leaves in the background ends with it.
 
-        async def read() -> None:
-            while chunk := await child.stdout.receive():
-                output.feed(chunk)
+        Time spent waiting for an approval does not count towards `timeout_s`.
+        """
+        from callboard.isolation.shell import run_shell
 
-        with anyio.move_on_after(timeout_s):
-            argv = ["bash", "-c", command]
-            async with Child(argv, env=env, cwd=paths.cwd, interactive=False) as child:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(read)
-                    code = await child.wait()
-                return Finished(output.finish(), code)
-        return Finished(output.finish(), None, timed_out=True)
+        return await run_shell(
+            self._site,
+            self._launcher,
+            command,
+            cwd=await self._start_directory(),
+            read_only=self._assignment.read_only,
+            timeout_s=timeout_s,
+            on_output=on_output,
+        )
+
+    @asynccontextmanager
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] = {},
+        readable: Sequence[Path] = (),
+        routes: Mapping[str, "Route"] = {},
+    ) -> AsyncIterator["Child"]:
+        """Run a program with pipes, confined as `shell` is, until the block ends.
+
+        It may also read `readable`. Each of `routes` is served at `$CALLBOARD_GATEWAY_URL/<key>/`
+        to the bearer of `$CALLBOARD_GATEWAY_TOKEN`, and `env` may use both as `${NAME}`.
+        """
+        async with self._launcher.launch(
+            argv,
+            cwd=await self._start_directory(),
+            read_only=self._assignment.read_only,
+            interactive=True,
+            env=env,
+            readable=readable,
+            routes=routes,
+        ) as child:
+            yield child
+
+    async def _start_directory(self) -> Path:
+        if self._assignment.read_only and not self._site.sandboxed:
+            raise IsolationError("Without a sandbox, a read-only run cannot start programs.")
+        return (await self.paths()).cwd
 
     async def layout(self) -> str:
+        """The workspace layout for the prompt, or "" if there are no repos."""
         names = [str(repo.name) for repo in self._assignment.repos]
         if not names:
             return ""
-        paths = await self.paths()
-        return await self._site.blocking(lambda: describe_layout(paths.root, paths.cwd, names, []))
+        paths, notes = await self.paths(), []
+        if trailer := self._launcher.env.get(TRAILER_VARIABLE):
+            notes.append(f"Each commit message ends with this trailer, added for you: {trailer}")
+        text = await self._site.blocking(
+            lambda: describe_layout(paths.root, paths.cwd, names, notes)
+        )
+        return self._site.redact(text)
 
     async def snapshot(self) -> str:
-        raise NotImplementedError
+        """A short text to store, for `changes_since`."""
+        run = self._assignment
+        return await self._site.work(run.workspace_id, run.conversation_id).snapshot()
 
     async def changes_since(self, snapshot: str) -> str:
-        raise NotImplementedError
+        """What has changed in the conversation's files, for the agent; "" if nothing has."""
+        run = self._assignment
+        work = self._site.work(run.workspace_id, run.conversation_id)
+        return self._site.redact(await work.changes_since(snapshot))
 
     async def aclose(self) -> None:
-        """Each command's process group ends with its call."""
+        """End the run's processes and revoke its tokens. It cannot be cancelled."""
+        self._closed = True
+        if self._started is not None:
+            await self._started.aclose()

@@ -1,0 +1,1 @@
+"""The run gateway: how a child reaches git remotes and the network."""
