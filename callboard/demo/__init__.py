@@ -1,0 +1,1 @@
+"""`callboard demo`: only the model is scripted. The repo, tools, store and crash are real."""
