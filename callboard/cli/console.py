@@ -64,15 +64,14 @@ class Console:
         return log
 
     async def hear_signals(self, signals: AsyncIterator[int], leave: Callable[[], None]) -> None:
-        """Ctrl-C interrupts, and any other signal calls `leave`. A second one kills at once."""
-        number = await anext(signals)
-        for each in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(each, signal.SIG_DFL)
-        if number == signal.SIGINT:
-            self.screen.notice("Stopping. Press Ctrl-C again to quit at once.")
-            self.interrupted.set()
-        else:
-            leave()
+        """Ctrl-C interrupts, and other signals call `leave`. A further Ctrl-C kills at once."""
+        async for number in signals:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            if number == signal.SIGINT:
+                self.interrupted.set()
+                await self.say("Stopping. Press Ctrl-C again to quit at once.")
+            else:
+                leave()
 
     async def _follow(self, run: Run) -> AgentRunLog:
         async for events in run.events().batches:

@@ -121,7 +121,9 @@ class Director:
 
     def _missed(self, killed: bool, logs: list[AgentRunLog], diff: str) -> list[str]:
         codes = {event.code for event in self._events if isinstance(event, Debug)}
-        results = [each for each in self._events if isinstance(each, ToolResult) and not each.partial]
+        results = [
+            each for each in self._events if isinstance(each, ToolResult) and not each.partial
+        ]
         contents = [result.content for result in results] or [""]
         source = {name: (self._repo / name).read_text() for name in project.FILES}
         steps = {

@@ -26,7 +26,9 @@ def _call(name: str, **arguments: str) -> ToolCall:
 
 TEST: Final = _call("bash", command=f"{shlex.quote(Path(sys.executable).name)} -B test_leap.py")
 READ_CODE: Final = _call("read", path="leap.py")
-FIX: Final = _call("edit", path="leap.py", old="year % 100 != 0", new="(year % 100 != 0 or year % 400 == 0)")
+FIX: Final = _call(
+    "edit", path="leap.py", old="year % 100 != 0", new="(year % 100 != 0 or year % 400 == 0)"
+)
 APPEND: Final = _call("bash", command=f"echo '{ENTRY}' | tee -a CHANGES.md")
 # The sleep holds the call open, so that the kill is sure to land inside it.
 SLOW_APPEND: Final = _call("bash", command=f"echo '{ENTRY}' | tee -a CHANGES.md; sleep 20")
