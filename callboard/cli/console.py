@@ -39,8 +39,10 @@ class Console:
         self.screen.notice(text)
         await self._flush()
 
-    async def attend(self, workspace: Workspace, chat: Chat, run: Run) -> AgentRunLog:
-        """Show `run` and the runs that come after it, and return the log of the last.
+    async def attend(
+        self, workspace: Workspace, chat: Chat, run: Run, after: int = 0
+    ) -> AgentRunLog:
+        """Show `run` from past the event `after`, and each later run. Return the last one's log.
 
         Meanwhile each typed line steers, and Ctrl-C stops.
         """
@@ -49,7 +51,7 @@ class Console:
             tasks.start_soon(self._steer, chat.send, sending)
             tasks.start_soon(self._stop_when_interrupted, chat)
             while True:
-                log = await self._follow(run)
+                log = await self._follow(run, after)
                 # A line that came too late to steer has started another run, or is about to.
                 async with sending:
                     later = [
@@ -60,7 +62,7 @@ class Console:
                     if not later:
                         tasks.cancel_scope.cancel()
                         break
-                run = await workspace.run(later[0])
+                run, after = await workspace.run(later[0]), 0
         return log
 
     async def hear_signals(self, signals: AsyncIterator[int], leave: Callable[[], None]) -> None:
@@ -73,8 +75,8 @@ class Console:
             else:
                 leave()
 
-    async def _follow(self, run: Run) -> AgentRunLog:
-        async for events in run.events().batches:
+    async def _follow(self, run: Run, after: int) -> AgentRunLog:
+        async for events in run.events(after).batches:
             for event in events:
                 self.display.show(event)
             self.latest = events[-1]

@@ -21,8 +21,12 @@ MAX_LINE_CHARS: Final = 200
 
 _GUTTER: Final = "  │ "
 _SUBJECTS: Final = ("command", "pattern", "query", "path")
-_BODIES: Final = {"old": ("  - ", "red"), "new": ("  + ", "green"), "content": ("  + ", "green")}
-_BODIES["patch"] = ("    ", "reset")
+_BODIES: Final = {
+    "old": ("  - ", "red"),
+    "new": ("  + ", "green"),
+    "content": ("  + ", "green"),
+    "patch": ("    ", "reset"),
+}
 _NOTES: Final = {
     "steering": ("» steered", "magenta"),
     "doomLoop": ("↻ nudged", "yellow"),
@@ -106,7 +110,7 @@ class Display:
             self._block(_lines(body), *_BODIES[key])
 
     def _result(self, result: ToolResult) -> None:
-        call = self._calls.setdefault(result.id, _Call("result of an earlier run's call"))
+        call = self._calls.setdefault(result.id, _Call("a call made earlier"))
         if not result.partial:
             del self._calls[result.id]
             lines = _lines(result.content)

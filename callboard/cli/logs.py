@@ -21,7 +21,9 @@ _ENDINGS: Final[dict[str | None, str]] = {
 
 
 def dollars(cents: float | None) -> str:
-    return "cost unknown" if cents is None else f"${cents / 100:,.{2 if cents >= 100 else 4}f}"
+    if cents is None:
+        return "cost unknown"
+    return f"${cents / 100:,.{4 if 0 < cents < 100 else 2}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """Taking up every open run."""
 
 from callboard.cli.console import Console
+from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.runlog import AgentRunLog
 from callboard.runtime import Runtime
 from callboard.store.catalog import open_runs
@@ -8,31 +9,26 @@ from callboard.store.catalog import open_runs
 
 async def resume_all(runtime: Runtime, console: Console) -> bool:
     """They all run at once, and are shown one after another. Return whether all delivered."""
-    logs = [shelf.run(run_id).log for shelf, run_id in open_runs(runtime._stage.store)]
-    firsts: dict[tuple[str, str], AgentRunLog] = {}
-    for log in logs:
-        if log.spawned_by_run_id is None:
-            firsts.setdefault((log.workspace, log.conversation), log)
-    if not firsts:
+    store = runtime._stage.store
+    # Of each conversation, the oldest open run, and the last event stored before this process.
+    left: dict[tuple[str, str], tuple[AgentRunLog, int]] = {}
+    for shelf, run_id in open_runs(store):
+        log, seen = shelf.run(run_id).log, store.last_number(shelf.keys.events(run_id))
+        left.setdefault((log.workspace, log.conversation), (log, seen))
+    if not left:
         await console.say("There is nothing to resume.")
-    # Getting a conversation recovers it.
-    chats = [
-        await runtime.workspace(workspace).conversation(conversation)
-        for workspace, conversation in firsts
-    ]
+    for name, conversation in left:
+        await runtime.workspace(name).conversation(conversation)  # Getting it recovers it.
     delivered = True
-    for chat, log in zip(chats, firsts.values(), strict=True):
-        if console.interrupted.is_set():
-            return False
-        still_open = [each for each in await chat.runs() if not each.closed]
-        if any(runtime._lack(each) for each in still_open):
-            continue
+    for log, seen in left.values():
         workspace = runtime.workspace(log.workspace)
+        chat = await workspace.conversation(log.conversation)
+        if console.interrupted.is_set() or any(map(runtime._lack, await chat.runs())):
+            continue
         chat = await workspace.conversation(chat.name, agent=log.agent)
-        log = await (await workspace.run(log.id)).log()
-        await console.say(f"Resuming {_place(log)}. {log.summary}")
-        run = await workspace.run(log.successor_run_id or log.id)
-        delivered &= (await console.attend(workspace, chat, run)).delivered
+        await console.say(f"Resuming {_place(log)}.")
+        last = await console.attend(workspace, chat, await workspace.run(log.id), seen)
+        delivered &= last.delivered
     if console.interrupted.is_set():
         return False
     stuck = await runtime.idle()
@@ -42,5 +38,5 @@ async def resume_all(runtime: Runtime, console: Console) -> bool:
 
 
 def _place(log: AgentRunLog) -> str:
-    where = "" if log.workspace == "default" else f" in workspace {log.workspace}"
+    where = "" if log.workspace == DEFAULT_WORKSPACE else f" in workspace {log.workspace}"
     return f"conversation {log.conversation}{where}"

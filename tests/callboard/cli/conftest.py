@@ -40,7 +40,8 @@ class Cli:
     def read_until(stream, text):
         seen = ""
         while text not in seen:
-            assert (line := stream.readline()), f"{text!r} never came:\n{seen}"
+            line = stream.readline()
+            assert line, f"{text!r} never came:\n{seen}"
             seen += line
         return seen
 

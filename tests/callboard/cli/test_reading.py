@@ -70,8 +70,14 @@ def test_listing_runs_loads_neither_the_actors_nor_a_provider(cli, embedded):
 
 def test_the_tree_nests_subagents_and_lists_attempts_side_by_side():
     def log(id, spawner=None, parent=None):
-        fixed = dict(workspace="w", conversation="c", agent="a", started_at=datetime.now(UTC))
-        return AgentRunLog(id=id, spawned_by_run_id=spawner, parent_run_id=parent, **fixed)
+        fixed = dict.fromkeys(("workspace", "conversation", "agent"), "x")
+        return AgentRunLog(
+            id=id,
+            spawned_by_run_id=spawner,
+            parent_run_id=parent,
+            started_at=datetime.now(UTC),
+            **fixed,
+        )
 
     logs = [
         log("unrelated"),

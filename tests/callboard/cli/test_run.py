@@ -144,7 +144,7 @@ def test_a_conversation_goes_on_with_a_prompt_from_stdin_and_an_attachment(cli):
 def test_a_closed_pipe_is_quiet(cli):
     with MockProvider([["Words.", Silence()]]) as mock:
         cli.env |= mock.env
-        for arguments in ((*RUN, "openai:local"), ("runs",), ("show", "--json")):
+        for arguments in ((*RUN, "openai:local"), ("runs", "--json"), ("show",)):
             reader, writer = os.pipe()
             os.close(reader)
             process = cli.start(*arguments, stdout=writer)
