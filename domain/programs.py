@@ -76,7 +76,10 @@ _WRAPPERS: Final = {"timeout": 1, "flock": 1, "chroot": 1, "taskset": 1} | dict.
     ),
     0,
 )
-_RUNNERS: Final = ("uv", "poetry", "pipenv", "pdm", "npm", "pnpm", "yarn", "bundle")
+_RUNNERS: Final = {
+    **dict.fromkeys(["uv", "poetry", "pipenv", "pdm"], "run"),
+    **dict.fromkeys(["npm", "pnpm", "yarn", "bundle"], "exec"),
+}
 _SHELLS: Final = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "su")
 _VERSIONED: Final = re.compile(r"(python|pip)[\d.]*")
 _DELETING: Final = {"find": ("-delete",), "rsync": ("--del", "--remove-source-files")}
@@ -166,7 +169,7 @@ def started_by(name: str, arguments: Words, stdin: str | None) -> Iterator[Words
             yield arguments[position + 1 :]
     elif name in _RUNNERS or name == "git":
         rest = after_options(name, arguments)
-        if name != "git" and rest[:1] in (("run",), ("exec",)):
+        if name in _RUNNERS and rest[:1] == (_RUNNERS[name],):
             yield after_options(name, rest[1:])
         elif rest[:2] == ("bisect", "run"):
             yield rest[2:]

@@ -7,7 +7,7 @@ from callboard.domain.programs import Script, program, started_by
 from callboard.domain.shell_syntax import Simple, Unreadable, Words, simple_commands
 
 MAX_LINE_CHARS: Final = 256_000
-MAX_COMMANDS: Final = 5_000
+MAX_WORDS: Final = 20_000
 MAX_WRAPPING: Final = 16
 
 
@@ -31,9 +31,11 @@ def commands_in(line: str) -> list[Command | Unknown]:
     if len(line) > MAX_LINE_CHARS:
         return [Unknown(line, f"it is longer than {MAX_LINE_CHARS:,} characters")]
     found: dict[Command | Unknown, None] = {}
-    for count, command in enumerate(_script(line, 0)):
-        if count == MAX_COMMANDS:
-            return [Unknown(line, f"it has more than {MAX_COMMANDS:,} commands")]
+    words = 0
+    for command in _script(line, 0):
+        words += 1 + len(command.arguments) if isinstance(command, Command) else 1
+        if words > MAX_WORDS:
+            return [Unknown(line, f"its commands have more than {MAX_WORDS:,} words")]
         found[command] = None
     return list(found)
 

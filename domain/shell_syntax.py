@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from callboard.domain.heredocs import FOLDED, fold_heredocs
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
@@ -23,6 +25,20 @@ _BACKTICK_ESCAPE: Final = re.compile(r"\\([$`\\])")
 _BACKTICKED: Final = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
 _SUBSTITUTION: Final = re.compile(r"`|\$\(|[<>]\(")
 _PATTERN: Final = re.compile(r"[*?]|\[.[^][]*\]|\{[^{}]*(?:,|\.\.)")
+_BEFORE_COMMENT: Final = re.compile(rb"(?:\A|(?<!\\)[ \t\n;&|()]|[ \t]\\\n)\Z")
+# For each expansion in a here-document, the parser reads its line again from the start.
+_MAX_RESCANS: Final = 5_000_000
+_CHECKED_ALONE: Final = (
+    "command_substitution",
+    "arithmetic_expansion",
+    "expansion",
+    "string",
+    "subscript",
+    "concatenation",
+    "process_substitution",
+    "array",
+)
+_SPLIT: Final = re.compile(r"\$[\s\\]")
 _HOLE: Final = "\0"
 _DECLARATIONS: Final = ("declaration_command", "unset_command")
 _REDIRECTS: Final = ("file_redirect", "heredoc_redirect", "herestring_redirect")
@@ -47,8 +63,10 @@ def simple_commands(line: str) -> Iterator[Simple | str]:
 
     if _HOLE in line:
         raise Unreadable("it holds a NUL character")
-    source = line.encode(errors="replace")
-    root = Parser(_bash()).parse(source).root_node
+    if "<<" in line and sum(len(row) * row.count("$") for row in line.split("\n")) > _MAX_RESCANS:
+        raise Unreadable("its here-document has too many expansions in one line")
+    parser = Parser(_bash())
+    source, root = fold_heredocs(line.encode(errors="replace"), lambda s: parser.parse(s).root_node)
     if root.has_error:
         raise Unreadable("it cannot be parsed")
     redirects: dict[int, list[Node]] = {}
@@ -71,10 +89,18 @@ def simple_commands(line: str) -> Iterator[Simple | str]:
                 yield _BACKTICK_ESCAPE.sub(r"\1", inner)
             continue
         elif kind == "heredoc_redirect":
+            _check_extent(node, source)
             if _is_quoted(node):
                 children = [child for child in children if child.type != "heredoc_body"]
-        elif kind == "heredoc_body":
-            _check_body(node, source)
+        elif kind in ("heredoc_body", "string", "expansion"):
+            _check_expanded(node, source)
+            children = [child for child in children if child.type in _CHECKED_ALONE]
+        elif kind in ("simple_expansion", "concatenation"):
+            if _SPLIT.match(_text(node)) or any(child.type == "``" for child in node.children):
+                raise Unreadable("it has an empty expansion")
+        elif kind == "comment":
+            if not _BEFORE_COMMENT.search(source[max(node.start_byte - 3, 0) : node.start_byte]):
+                raise Unreadable("it has a `#` that may not start a comment")
         elif kind in ("word", "regex", "extglob_pattern"):
             _check_inert(_text(node))
         stack += reversed(children)
@@ -97,13 +123,27 @@ def _check_inert(text: str) -> None:
         raise Unreadable("it has a substitution in a place where that cannot be parsed")
 
 
-def _check_body(body: "Node", source: bytes) -> None:
-    start = body.start_byte
-    parsed = [child for child in body.named_children if child.type != "heredoc_content"]
-    for end, resume in [*((c.start_byte, c.end_byte) for c in parsed), (body.end_byte, 0)]:
-        # `<(` is plain text in a here-document.
+def _check_expanded(node: "Node", source: bytes) -> None:
+    """Every substitution in a string, an expansion or a here-document must have been parsed."""
+    start = node.start_byte
+    parsed = [child for child in node.named_children if child.type in _CHECKED_ALONE]
+    for end, resume in [*((c.start_byte, c.end_byte) for c in parsed), (node.end_byte, 0)]:
+        # `<(` is plain text here.
         _check_inert(re.sub("[<>]", " ", source[start:end].decode(errors="replace")))
         start = resume
+
+
+def _check_extent(heredoc: "Node", source: bytes) -> None:
+    """bash ends a here-document at the first line that is exactly its delimiter."""
+    parts = {child.type: child for child in heredoc.children}
+    start, end = parts["heredoc_start"], parts["heredoc_end"]
+    delimiter = re.escape(re.sub(rb"""['"\\]""", b"", start.text or b""))
+    closing = rb"\n%s%s(?=[\n)]|\Z)" % (rb"\t*" if "<<-" in parts else b"", delimiter)
+    text = source[start.end_byte : end.end_byte + 1]
+    text = text if _is_quoted(heredoc) else text.replace(b"\\\n", b"")
+    found = re.search(closing, text)
+    if found is None or found.end() < len(text) - 1:
+        raise Unreadable("the end of its here-document is unclear")
 
 
 def _is_quoted(heredoc: "Node") -> bool:
@@ -114,6 +154,8 @@ def _is_quoted(heredoc: "Node") -> bool:
 def _simple(command: "Node", outer_redirects: "list[Node]", source: bytes) -> Simple:
     parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
     redirects = [c for c in command.named_children if c.type in _REDIRECTS] + outer_redirects
+    if any(child.end_byte == parts[0].start_byte for child in command.named_children):
+        raise Unreadable("it is unclear where its program's name starts")
     stdin = None
     for redirect in redirects:
         # The grammar files the words that follow a redirection under that redirection.
@@ -122,6 +164,8 @@ def _simple(command: "Node", outer_redirects: "list[Node]", source: bytes) -> Si
         redirects += redirect.children_by_field_name("redirect")
         if redirect.type != "file_redirect":
             stdin = _stdin(redirect)
+        elif source.startswith(FOLDED, redirect.start_byte):
+            stdin = _word(redirect.children_by_field_name("destination")[0])
     parts.sort(key=lambda part: part.start_byte)
     groups: list[list[Node]] = []
     for part in parts:
@@ -133,6 +177,8 @@ def _simple(command: "Node", outer_redirects: "list[Node]", source: bytes) -> Si
             groups.append([])
         groups[-1].append(part)
     words = [_word(*groups[0], program=True), *(_word(*group) for group in groups[1:])]
+    if ASSIGNMENT.match(words[0] or ""):
+        raise Unreadable("one of its assignments is split over two lines")
     if words[0] and words[0].rpartition("/")[2] in ("env", "sudo", "time"):
         # Keep `env PATH=$PATH:bin make` readable: the program is `make`, whatever the value.
         for position, group in enumerate(groups):
@@ -159,6 +205,8 @@ def _word(*nodes: "Node", program: bool = False) -> str | None:
         elif kind in ("word", "number", "variable_name", "==", "=~") and not node.child_count:
             value += _ESCAPE.sub(r"\1", text)
             unquoted += _ESCAPE.sub("_", text)
+        elif kind == "simple_expansion" and text in ("$HOME", "$PWD"):
+            value += _HOLE
         elif kind == "process_substitution":
             value += "/dev/fd/63"
         elif (quoted := _quoted(node, text)) is not None:

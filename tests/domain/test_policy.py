@@ -11,7 +11,7 @@ from callboard.domain.action import Action
 from callboard.domain.effects import Effect
 from callboard.domain.errors import InvalidInput
 from callboard.domain.policy import Policy, Rule, amend
-from callboard.domain.shell import MAX_COMMANDS, MAX_LINE_CHARS
+from callboard.domain.shell import MAX_LINE_CHARS, MAX_WORDS
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
@@ -45,6 +45,10 @@ EVERYDAY = [
     "pytest \\\n  -q \\\n  tests",
     'while read -r line; do echo "${line%.py}"; done < files; echo `date` `pwd`',
     "sed -i 's/a/b/' f && awk '{print $1}' f; npm run build; uv run pytest; gh pr view 3",
+    "python - <<'E' 2>&1 | tail -5; ls\nError = 'rm x'\nE",
+    "cat > a <<A && cat > b <<-B\n$HOME\nA\n\trm x\n\tB\nls",
+    'echo "costs $ 5" "${x:-$(pwd)}"; $HOME/.cargo/bin/cargo build; npm run $script',
+    'a=(1 2); [ $# -eq 0 ] && echo ${#a[@]} "${a[0]}" ${f//a/b} $? # done',
     "",
 ]
 DELETING = [
@@ -88,6 +92,17 @@ DELETING = [
     '$"rm" x',
     "/bin/r[m] x",
     "env {rm,x}",
+    "a=$ rm x",
+    "a\\\nb=c rm x",
+    "2>&1 ` `rm x",
+    "echo \\ # ; rm x",
+    'echo "$ $(rm x)"',
+    "echo \"${a:-'$(rm x)'}\"",
+    "cat <<E\nE \ncat <<F\nE\nrm x\nF",
+    "cat <<E\n$(ls)\n E\n'\nE\nrm x\n#'",
+    "cat <<EOF\nE\\\nOF\nrm x\nEOF",
+    "echo '<<E\n'; rm x\nE\n",
+    "cat <<E; echo 'a\n'; rm x\nE\n",
 ]
 
 
@@ -201,7 +216,7 @@ def test_the_remedy_is_the_command_itself_and_there_is_none_for_the_unknown():
     ("line", "cause"),
     [
         ("echo " + "a" * MAX_LINE_CHARS, "longer than"),
-        ("ls;" * (MAX_COMMANDS + 1), "commands"),
+        ("ls;" * (MAX_WORDS + 1), "words"),
         ("env " * 50 + "ls", "deep"),
         ("echo 'open", "cannot be parsed"),
     ],
