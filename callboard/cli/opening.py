@@ -57,3 +57,9 @@ def _show_the_rest(data: Path, console: Console, latest: Event) -> None:
         for event in stored_events(shelf, run_id):
             if event.seq > latest.seq:
                 console.display.show(event)
+
+
+async def start_up_line(runtime: Runtime) -> str:
+    """Which sandbox and which kind of worktree the runs get."""
+    site = runtime._stage.site
+    return await site.blocking(site.describe)

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import click
 
+from callboard.domain.agent import DEFAULT_WORKSPACE
+from callboard.domain.errors import InvalidInput
+from callboard.domain.limits import check_name
+
 
 def default_data() -> Path:
     from platformdirs import user_data_path
@@ -20,11 +24,22 @@ def command_line(command: str, data: Path, *arguments: str) -> str:
     return shlex.join(["callboard", command, *arguments, *where])
 
 
+def _data(_context: click.Context, _option: click.Parameter, path: str | Path) -> Path:
+    if not path:  # An unset shell variable must not come to mean the current directory.
+        raise InvalidInput("--data is empty. Name a directory, or leave the option out.")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _workspace(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    check_name("workspace's name", name)
+    return name
+
+
 data_option = click.option(
     "--data",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
     default=default_data,
-    callback=lambda _context, _option, path: path.expanduser().absolute(),
+    callback=_data,
     envvar="CALLBOARD_DATA",
     show_envvar=True,
     help="The data directory. By default, 'callboard' in your user data directory.",
@@ -35,7 +50,11 @@ json_option = click.option(
 )
 
 workspace_option = click.option(
-    "--workspace", default="default", metavar="NAME", help="A workspace other than the default."
+    "--workspace",
+    default=DEFAULT_WORKSPACE,
+    callback=_workspace,
+    metavar="NAME",
+    help="A workspace other than the default.",
 )
 
 sandbox_option = click.option(

@@ -1,6 +1,7 @@
 """Taking up every open run."""
 
 from callboard.cli.console import Console
+from callboard.cli.opening import start_up_line
 from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.runlog import AgentRunLog
 from callboard.runtime import Runtime
@@ -15,8 +16,7 @@ async def resume_all(runtime: Runtime, console: Console) -> bool:
     for shelf, run_id in open_runs(store):
         log, seen = shelf.run(run_id).log, store.last_number(shelf.keys.events(run_id))
         left.setdefault((log.workspace, log.conversation), (log, seen))
-    if not left:
-        await console.say("There is nothing to resume.")
+    await console.say(await start_up_line(runtime) if left else "There is nothing to resume.")
     for name, conversation in left:
         await runtime.workspace(name).conversation(conversation)  # Getting it recovers it.
     delivered = True

@@ -11,7 +11,7 @@ from typing import Any, Self, TextIO
 import click
 import msgspec
 
-from callboard.cli.text import json_line, one_line, plain
+from callboard.cli.text import json_line, plain
 
 
 class Screen:
@@ -58,7 +58,7 @@ class Screen:
     def notice(self, text: str) -> None:
         """One line from the command itself, on stderr."""
         self.end_line()
-        self._add(sys.stderr, one_line(text), {"dim": True})
+        self._add(sys.stderr, plain(text).replace("\n", " "), {"dim": True})
         self._waiting.append((sys.stderr, "\n"))
 
     def record(self, value: object) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from callboard.cli import coder, options
+from callboard.domain.agent import workspace_id
 from callboard.domain.conversation import draft
 from callboard.domain.cost import Price
 from callboard.domain.errors import InvalidInput
@@ -53,8 +54,9 @@ def command(
     A line that you type meanwhile steers the agent, and Ctrl-C stops it. The exit code is 0 only
     if the run delivered. --repo and --attach can be repeated.
     """
-    from callboard.cli.opening import perform
+    from callboard.cli.opening import perform, start_up_line
     from callboard.harness.models import check_model_name
+    from callboard.isolation.disk import Folders
     from callboard.isolation.repos import check_repos
     from callboard.isolation.settings import IsolationSettings
 
@@ -78,8 +80,12 @@ def command(
             if "price=" in str(error):
                 raise InvalidInput(f"No price is known for {model}. Add --price IN,OUT.") from error
             raise
+        await console.say(await start_up_line(runtime))
         await console.say(f"Conversation {name}. Type a line to steer; Ctrl-C stops.")
         log = await console.attend(runtime, chat, run)
+        root = Folders(data, str(workspace_id(chat.workspace)), chat.id).root
+        if root.exists():
+            await console.say(f"The agent's files are in {root}")
         await console.say(f"To see it again: {options.command_line('show', data, log.id)}")
         return log.delivered
 

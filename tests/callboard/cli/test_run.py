@@ -1,8 +1,10 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -24,12 +26,14 @@ def test_a_run_edits_files_and_runs_commands_in_a_copy_of_the_repo(cli, repo, mo
     script = [[Thinking("A typo."), "Fixing it.", edit], bash("git diff | rev"), "All done."]
     with MockProvider(script) as mock:
         cli.env |= mock.env
-        done = cli(*RUN, model, "--repo", repo)
+        done = cli("run", "Fix the typo", "--model", model, "--repo", repo)
     assert done.returncode == 0, done.stderr
     assert "olleh+" in mock.requests[-1].messages[-1].content
     assert not any(request.error for request in mock.requests)
     for shown in ("Fixing it.", "▸ edit greeting.txt  [$0.0", "│ olleh+", "✓ delivered · 3 turns"):
         assert shown in done.stdout
+    root = Path(re.search("files are in (.*)", done.stderr)[1])
+    assert (root / "project/greeting.txt").read_text() == "hello\n"
     assert (repo / "greeting.txt").read_text() == "helo\n"
 
 
@@ -162,6 +166,8 @@ def test_a_closed_pipe_is_quiet(cli):
         ((*RUN, "openai:x", "--attach", "notes.txt"), "give a PNG"),
         ((*RUN, "openai:x", "--data", "notes.txt/data"), "as the data directory"),
         ((*RUN, "openai:x", "--max-cost", "1"), "Add --price"),
+        ((*RUN, "openai:x", "--data", ""), "Name a directory"),
+        (("runs", "--workspace", " "), "not blank"),
         (("runs",), "Start with `callboard run`"),
         (("resume",), "Start with `callboard run`"),
     ],
