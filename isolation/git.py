@@ -124,6 +124,9 @@ def create_repository(
         (folder / name).mkdir(parents=True, exist_ok=True)
     modern = object_format != "sha1"
     config = f"[core]\n\trepositoryformatversion = {modern:d}\n\tbare = {str(bare).lower()}\n"
+    (folder / "description").touch()
+    if (folder / "DESCRIPTION").exists():  # As on macOS, by default.
+        config += "\tignorecase = true\n\tprecomposeunicode = true\n"
     if modern:
         config += f"[extensions]\n\tobjectformat = {object_format}\n"
     (folder / "config").write_text(config)

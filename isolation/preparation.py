@@ -1,6 +1,5 @@
 """Getting a conversation's directory ready for a run."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -25,25 +24,30 @@ async def prepare_repos(
 ) -> list[str]:
     """Make the worktrees that are missing, then run each setup that has not yet succeeded."""
     reviewing = any(repo.pr for repo in repos)
-    records = []
-    for repo in repos:
-        name = str(repo.name)
-        if upstream := await find_upstream(repo, site.env, site.secrets):
-            launcher.upstreams[name] = upstream
-        record = await site.blocking(partial(load_record, folders, name))
-        if record is None:
-            record = await Provisioning(site, folders, repo, upstream).run(
-                launcher.broker, identity_of(launcher.env), reviewing=reviewing
-            )
-        elif record.source != repo.path:
-            raise IsolationError(
-                f"This conversation's worktree {name} is of {record.source}, not of {repo.path}."
-            )
-        records.append(record)
+    async with site.provisioning:
+        records = [await _worktree(site, launcher, folders, repo, reviewing) for repo in repos]
     for repo, record in zip(repos, records, strict=True):
         if repo.setup and repo.setup != record.setup:
             await _set_up(site, launcher, folders, repo, record)
     return [line for record in records for line in record.lines]
+
+
+async def _worktree(
+    site: "Site", launcher: Launcher, folders: Folders, repo: Repo, reviewing: bool
+) -> Record:
+    name = str(repo.name)
+    if upstream := await find_upstream(repo, site.env, site.secrets):
+        launcher.upstreams[name] = upstream
+    record = await site.blocking(lambda: load_record(folders, name))
+    if record is None:
+        return await Provisioning(site, folders, repo, upstream).run(
+            launcher.broker, identity_of(launcher.env), reviewing=reviewing
+        )
+    if record.source != repo.path:
+        raise IsolationError(
+            f"This conversation's worktree {name} is of {record.source}, not of {repo.path}."
+        )
+    return record
 
 
 async def _set_up(

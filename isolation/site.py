@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from callboard.isolation.work import Work
 
 __all__ = ["Assignment", "IsolationSettings", "Site", "check_repos"]
+MAX_PROVISIONING = 16  # Conversations at once; each takes several git processes.
 _DEFAULTS = IsolationSettings()
 
 
@@ -54,6 +55,7 @@ class Site:
         self.redact = self.secrets.redact
         self.credentials = Credentials(self, caller_env)
         self.locks = Locks()
+        self.provisioning = anyio.Semaphore(MAX_PROVISIONING)
         self.strays = Strays(self.data_dir)
 
     async def __aenter__(self) -> Self:

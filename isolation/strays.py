@@ -64,6 +64,7 @@ class Strays:
         """Blocking. Kill this runtime's children, and those of runtimes that have died."""
         if lifeline := self._lifeline:
             self._lifeline = None
+            lifeline.kill()  # Its input may never end: a fork of this process holds it too.
             lifeline.communicate()
         for record in self._folder.glob("*"):
             owner = record.read_text()

@@ -24,9 +24,20 @@ class Mirror:
     async def catch_up(self, source: Source, refs: Mapping[str, str]) -> None:
         """Copy in whatever `refs` need from the source."""
         held = await self._blocking(lambda: self._open(source))
-        wanted = set(refs.values()) - held
-        if not wanted:
-            return
+        if wanted := set(refs.values()) - held:
+            await self._pack(source, wanted, held)
+            tips = pack_refs({f"refs/held/{tip}": tip for tip in refs.values()})
+            await self._blocking(lambda: write_private(self.path / "packed-refs", tips))
+
+    async def complete(self, source: Source, commit: str) -> None:
+        """Copy the files of `commit`, which a partial clone may have got since we copied it."""
+        record = self.path / "complete-trees"
+        held = set(os.fsdecode(await self._blocking(lambda: read_if_there(record))).split())
+        if (tree := f"{commit}^{{tree}}") not in held:
+            await self._pack(source, {tree}, held)
+            await self._blocking(lambda: write_private(record, " ".join({tree, *held}).encode()))
+
+    async def _pack(self, source: Source, wanted: set[str], held: set[str]) -> None:
         # Unlike a fetch, this reuses the source's compressed data and has no pack to index again.
         await Git(self._env, self.path, GIT_DIR=".", **source.lend)(
             *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset"),
@@ -36,8 +47,6 @@ class Mirror:
             stdin="".join([f"{want}\n" for want in wanted] + [f"^{have}\n" for have in held]),
             config={"pack.useBitmaps": "false"},
         )
-        tips = {f"refs/held/{tip}": tip for tip in refs.values()}
-        await self._blocking(lambda: write_private(self.path / "packed-refs", pack_refs(tips)))
 
     def _open(self, source: Source) -> set[str]:
         if not (self.path / "HEAD").exists():

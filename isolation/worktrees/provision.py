@@ -65,6 +65,9 @@ class Provisioning:
                 base = await source.start_of(repo, on_default_branch=reviewing)
                 tasks.start_soon(self._catch_up, source, base)
             await self._check_out(source, base)
+        if await site.blocking(source.is_partial):
+            async with site.locks.hold(self._mirror.path):
+                await self._mirror.complete(source, base)
         return await site.blocking(lambda: self._finish(source, base, identity))
 
     def _start(self, source: Source) -> None:
@@ -183,6 +186,9 @@ class Provisioning:
             lines.append(scrub(f"{self._name}: uncommitted changes left out: {shown}"))
         if (self._draft / ".gitmodules").exists():
             lines.append(f"{self._name}: submodules are not checked out")
+        attributes = self._draft / ".gitattributes"
+        if not attributes.is_symlink() and b"filter=lfs" in read_if_there(attributes):
+            lines.append(f"{self._name}: files kept in Git LFS are only pointers")
         return lines
 
     def _copy_ignored(self) -> list[str]:

@@ -5,18 +5,20 @@ So the runtime looks at the files through a git directory of its own, the shadow
 the worktree's objects and nothing else of it.
 """
 
+import os
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from callboard.domain.errors import IsolationError
-from callboard.isolation.disk import Blocking, Folders, remove_tree
+from callboard.isolation.disk import Blocking, Folders, read_if_there, remove_tree
 from callboard.isolation.git import Git, create_repository
 
 _PLACEHOLDER = ".callboard-placeholder"
+_READ_BY_US = ("HEAD", "commondir", "config", "objects", "packed-refs", "refs")
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty")
 
 
@@ -53,7 +55,7 @@ class Shadow:
     async def refs(self) -> dict[str, str]:
         """The worktree's own refs. Listing them runs nothing that its configuration names."""
         git_dir = self._files / ".git"
-        if not self._name or not await self._blocking(lambda: _is_own(git_dir)):
+        if not self._name or not await self._blocking(lambda: self._check_own(git_dir)):
             return {}
         return await Git(self._env, self.path, GIT_DIR=str(git_dir)).refs()
 
@@ -85,12 +87,37 @@ class Shadow:
         elif not (self.path / "HEAD").exists():
             create_repository(self.path, head="none", object_format="sha1", bare=True)
 
+    def _check_own(self, git_dir: Path) -> bool:
+        """Whether it exists. It must not lead us to read a repository that the agent cannot."""
+        if not os.path.lexists(git_dir):
+            return False
+        if git_dir.is_symlink() or git_dir.is_file() or any(map(_leads_away, _contents(git_dir))):
+            raise IsolationError(f"{git_dir} has been replaced by a link, or holds one.")
+        if not _lenders(git_dir) <= _lenders(self.path):
+            raise IsolationError(f"{git_dir} borrows objects from another repository.")
+        return True
 
-def _is_own(git_dir: Path) -> bool:
-    for path in (git_dir / "objects", git_dir / "refs"):
-        if path.resolve() != path or git_dir.is_file():
-            raise IsolationError(f"{git_dir} has been replaced by a link to somewhere else.")
-    return git_dir.is_dir()
+
+def _contents(git_dir: Path) -> Iterator[os.DirEntry[str]]:
+    """All that git reads for refs and objects."""
+    folders: list[str | Path] = [git_dir]
+    while folders:
+        folder = folders.pop()
+        for entry in list(os.scandir(folder)):
+            if folder != git_dir or entry.name in _READ_BY_US:
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+
+
+def _leads_away(entry: os.DirEntry[str]) -> bool:
+    plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
+    return not plain or entry.name == "commondir"
+
+
+def _lenders(git_dir: Path) -> set[Path]:
+    lines = os.fsdecode(read_if_there(git_dir / "objects/info/alternates")).splitlines()
+    return {(git_dir / "objects" / line).resolve() for line in lines}
 
 
 # `git add` would be shorter, but it runs `git status` inside nested repositories, under their

@@ -34,6 +34,9 @@ class Source(Struct, frozen=True):
         quoted = json.dumps(str(self.git_dir / "objects"), ensure_ascii=False)
         return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted}
 
+    def is_partial(self) -> bool:
+        return any(self.git_dir.glob("objects/pack/*.promisor"))
+
     async def start_of(self, repo: Repo, *, on_default_branch: bool) -> str:
         """The commit that a worktree starts from."""
         if repo.ref is not None:
@@ -83,8 +86,10 @@ async def find_upstream(repo: Repo, host_env: Mapping[str, str], secrets: Secret
             remote = await source_git(repo.path, host_env)("config", "remote.origin.url")
     if not remote:
         return None
-    if match := re.match(r"https?://(?:[^/:]*:)?([^/]*)@", remote, re.IGNORECASE):
-        secrets.know(match[1], unquote(match[1]))
+    # A password, or a token in the place of the user's name.
+    if match := re.match(r"https?://(?:[^/:]*:([^/]*)|([^/:]{32,}))@", remote, re.IGNORECASE):
+        secret = match[1] or match[2] or ""
+        secrets.know(secret, unquote(secret))
     upstream = normal_remote(remote, repo.path)
     return None if upstream in (repo.path, f"{repo.path}/.git") else upstream
 

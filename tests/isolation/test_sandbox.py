@@ -74,6 +74,9 @@ async def test_a_read_only_run_can_write_only_its_home_and_tmp(boxed, source):
             assert "Read-only file system" in await sh(place, f"echo x >> {path}", ok=False)
         await sh(place, "echo kept > /tmp/a && echo too > ~/b && git status && git log")
         assert await sh(place, "cat made /tmp/a ~/b") == "ready\nkept\ntoo"
+        await sh(
+            place, "test -e /proc/sys/kernel/core_pattern -a ! -w /proc/sys/kernel/core_pattern"
+        )
         assert "0000000000000000" in await sh(place, "grep CapEff /proc/self/status")
 
 

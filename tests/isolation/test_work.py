@@ -103,9 +103,25 @@ async def test_the_runtime_runs_nothing_that_a_worktree_configures(host, source,
         assert not mark.exists()
         await sh(place, "git status", ok=None)
         assert mark.exists()
-        await sh(place, f"rm -rf .git; ln -s {source}/.git .git")
-    with pytest.raises(IsolationError, match="replaced by a link"):
-        await work.diff()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf .git; ln -s $OTHER .git",
+        "rm -rf .git; echo gitdir: $OTHER > .git",
+        "ln -s $OTHER/objects/pack/a.pack .git/objects/pack/",
+        "echo $OTHER/objects >> .git/objects/info/alternates",
+        "echo $OTHER > .git/commondir",
+    ],
+)
+async def test_the_runtime_is_not_led_into_another_repository(host, source, work, command):
+    async with host.run(source, env={"OTHER": f"{source}/.git"}) as place:
+        await sh(place, command)
+    with pytest.raises(IsolationError, match=r"a link|another repository"):
+        await work.export_branch("out")
+    with pytest.raises(InvalidInput, match="cannot be read"):
+        await host.site().reclaim("w1", "c1")
 
 
 async def test_an_agent_is_told_what_a_person_changed(host, source):

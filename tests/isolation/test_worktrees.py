@@ -98,6 +98,20 @@ async def test_other_kinds_of_checkout_work(host, source, tmp_path, kind):
     assert git(other, "show", "out:app.py") == "three"
 
 
+async def test_files_that_a_partial_clone_gets_later_reach_the_mirror(host, source, tmp_path):
+    git(source, "branch", "old")
+    commit(source, {"app.py": "two\n"})
+    git(source, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", source.as_uri(), "partial")
+    async with host.run(tmp_path / "partial") as place:
+        await place.prepare()
+    async with host.run(Repo(tmp_path / "partial", ref="old"), conversation="c2") as place:
+        with pytest.raises(IsolationError, match=r"app\.py|promisor"):
+            await place.prepare()
+        git(tmp_path / "partial", "switch", "old")
+        assert await sh(place, "git show HEAD:app.py") == "one"
+
+
 async def test_a_review_pins_its_repo_and_leaves_the_others_on_their_default(host, tmp_path):
     remote, library = make_repo(tmp_path / "remote"), make_repo(tmp_path / "library")
     git(tmp_path, "clone", remote, "app")
@@ -155,6 +169,13 @@ async def test_the_layout_has_each_guide_bounded_and_from_inside_the_root(host, 
         layout = await place.layout()
     assert "plain/AGENTS.md:\nBe\nbrief" in layout and "The file goes on" in layout
     assert "canary" not in layout and len(layout) < 35_000
+
+
+async def test_what_a_worktree_lacks_is_named(host, source):
+    commit(source, {".gitmodules": "", ".gitattributes": "*.psd filter=lfs\n"})
+    async with host.run(source) as place:
+        _, submodules, large_files = await place.prepare()
+    assert "submodules" in submodules and "LFS" in large_files
 
 
 async def test_a_repo_without_commits_says_so(host, tmp_path):

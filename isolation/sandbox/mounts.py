@@ -1,0 +1,108 @@
+"""The file system that bubblewrap builds for a view.
+
+It is planned for every command, so paths are plain strings: `pathlib` would cost milliseconds.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from callboard.isolation.sandbox.view import SYSTEM, View
+
+OWN = "/.callboard"
+_EMPTY = ("--tmpfs",)
+_MAX_LINKS = 500
+
+
+class Mounts:
+    """What is at each place. Everything else does not exist, and cannot be created."""
+
+    def __init__(self) -> None:
+        self.at: dict[str, tuple[str, ...]] = {"/proc": ("--proc",), "/dev": ("--dev",)}
+
+    def bind(self, path: str, *, at: str | None = None, writable: bool = False) -> None:
+        self.at[at or path] = ("--bind" if writable else "--ro-bind-try", path)
+
+    def _deciding(self, path: str) -> tuple[str, tuple[str, ...]]:
+        """The deepest mount at or above `path`."""
+        while path and path not in self.at:
+            path = path.rpartition("/")[0]
+        return path, self.at.get(path, _EMPTY)
+
+    def _shows_host(self, path: str) -> bool:
+        place, how = self._deciding(path)
+        return how[1:] == (place,)
+
+    def show(self, paths: Iterable[Path | str]) -> None:
+        real = {str(path): os.path.realpath(path) for path in paths}
+        for target in sorted(real.values()):
+            if not self._shows_host(target):
+                self.bind(target)
+        for path in sorted(real):
+            if not self._shows_host(path) and self._deciding(path)[1][0] != "--symlink":
+                self.at[path] = ("--symlink", real[path])
+
+    def hide(self, paths: Iterable[Path | str]) -> None:
+        for path in sorted(map(str, paths)):
+            if path not in self.at and self._shows_host(path):
+                if os.path.isdir(path):
+                    self.at[path] = _EMPTY
+                elif os.access(path, os.R_OK):
+                    self.bind(os.devnull, at=path)
+
+    def link_entries(self, place: str, folder: str, seen_at: str) -> None:
+        """Fill `place` with links to the entries of `folder`, around what is mounted there."""
+        if os.path.islink(folder) or not os.access(f"{folder}/", os.R_OK):
+            return
+        taken = self.names_under(place)
+        for name in sorted(os.listdir(folder))[:_MAX_LINKS]:
+            if name not in taken and name != ".git":
+                self.at[f"{place}/{name}"] = ("--symlink", f"{seen_at}/{name}")
+            elif name in taken and f"{place}/{name}" not in self.at:
+                self.link_entries(f"{place}/{name}", f"{folder}/{name}", f"{seen_at}/{name}")
+
+    def names_under(self, place: str) -> set[str]:
+        start = f"{place}/"
+        return {p[len(start) :].partition("/")[0] for p in self.at if p.startswith(start)}
+
+    def arguments(self) -> list[str]:
+        places = sorted(self.at)  # A folder sorts before all that is in it.
+        words = [word for place in places for word in (*self.at[place], place)]
+        for place in [place for place in places if self.at[place] == _EMPTY] + ["/"]:
+            words += ["--remount-ro", place]
+        return words
+
+
+def plan_mounts(view: View) -> Mounts:
+    mounts, host = Mounts(), view.host
+    sources = {str(source): str(worktree) for source, worktree in view.sources.items()}
+    mounts.bind(str(view.tmp), at="/tmp", writable=True)
+    # Root needs no capability to write the kernel's settings, and some of them name programs.
+    mounts.bind("/proc/sys")
+    mounts.show(filter(os.path.exists, SYSTEM))
+    mounts.at |= dict.fromkeys(sources, _EMPTY)
+    mounts.hide(host.hidden)
+    mounts.show(path for path in host.toolchains if not _in_worktree(str(path), sources))
+    mounts.show(path for path in (*host.mounts, *view.readable) if str(path) not in sources)
+    mounts.hide([*host.hidden, *(f"{source}/.git" for source in sources)])
+    mounts.bind(str(view.root), writable=not view.read_only)
+    mounts.bind(str(view.home), writable=True)
+    # An editable install names the source checkout, and must find the agent's files there.
+    if sources:
+        mounts.bind(str(view.root), at=f"{OWN}/root")
+    for source, worktree in sources.items():
+        mounts.link_entries(source, worktree, f"{OWN}/root/{os.path.basename(worktree)}")
+    # Keep bwrap from making mount points deep in /tmp, where the agent may have planted links.
+    for name in mounts.names_under("/tmp"):
+        if (view.tmp / name).is_symlink():
+            (view.tmp / name).unlink()
+        mounts.at.setdefault(f"/tmp/{name}", _EMPTY)
+    return mounts
+
+
+def _in_worktree(path: str, sources: Mapping[str, str]) -> bool:
+    """A folder of programs that the worktree has too is taken from there."""
+    return any(
+        f"{path}/".startswith(f"{source}/") and os.path.lexists(worktree + path[len(source) :])
+        for source, worktree in sources.items()
+    )
