@@ -21,6 +21,7 @@ from callboard.isolation.gateway.egress import Egress
 from callboard.isolation.gateway.git_route import GitRoute
 from callboard.isolation.gateway.server import Gateway, Route
 from callboard.isolation.git import REMOTE_SCHEME, config_variables
+from callboard.isolation.redaction import RUN_TOKEN_PREFIX
 from callboard.isolation.sandbox.bubblewrap import bridge_port
 from callboard.isolation.sandbox.view import Sandbox, View
 from callboard.isolation.strays import MARK_VARIABLE, sweep
@@ -39,7 +40,7 @@ class Launcher:
         self._site = site
         self._assignment = assignment
         self._folders = folders
-        self.token = secrets.token_hex(24)
+        self.token = RUN_TOKEN_PREFIX + secrets.token_hex(24)
         self.broker = Broker(site, owner=assignment.owner)
         self.upstreams: dict[str, str] = {}
         self.env = environment.for_run(

@@ -1,8 +1,11 @@
 """Keeping the credentials that Callboard holds out of text."""
 
+import re
 from collections.abc import Mapping
 
 MASK = "[redacted]"
+# Run tokens are masked by their shape, so that the cost does not grow with the number of runs.
+RUN_TOKEN_PREFIX = "cbrun_"
 _SECRET_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_KEY", "_SECRET_ACCESS_KEY")
 
 
@@ -30,7 +33,7 @@ class Secrets:
         self._longest_first = tuple(known for known in self._longest_first if known != secret)
 
     def along_with(self, secret: str) -> "Secrets":
-        """A copy with one more. Each run's own token is masked so, at no cost to other runs."""
+        """A copy with one more, so that `unfinished` knows of a run's own token."""
         copy = Secrets()
         copy._longest_first = self._longest_first
         copy.know(secret)
@@ -40,6 +43,8 @@ class Secrets:
         for secret in self._longest_first:
             if secret in text:
                 text = text.replace(secret, MASK)
+        if RUN_TOKEN_PREFIX in text:
+            text = re.sub(RUN_TOKEN_PREFIX + "[0-9a-f]{48}", MASK, text)
         return text
 
     def unfinished(self, text: str) -> int:

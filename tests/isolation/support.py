@@ -127,6 +127,8 @@ def assignment(*repos, conversation="c1", workspace="w1", **fields):
 
 async def sh(place, command, *, ok=True):
     """The output of a command that must succeed, or fail, or with `ok=None` may do either."""
+    if "curl" in command:
+        need("curl")
     done = await place.shell(command, timeout_s=60)
     assert not done.timed_out, done.output
     assert ok is None or (done.exit_code == 0) == ok, done.output

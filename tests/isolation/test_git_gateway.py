@@ -87,6 +87,8 @@ async def test_a_runs_token_is_masked_and_is_dead_afterwards(either, source, git
     async with either.run(source, settings=github.settings) as place:
         assert await sh(place, "echo $CALLBOARD_GATEWAY_TOKEN | tee ~/token") == "[redacted]"
         assert await sh(place, get.format("$(cat ~/token)")) == "200"
+        saved = ((await place.paths()).root.with_name("home") / "token").read_text()
+        assert either.site().redact(saved) == "[redacted]\n"
     async with either.run(source, settings=github.settings) as place:
         assert await sh(place, get.format("$(cat ~/token)")) == "401"
 

@@ -9,7 +9,7 @@ import pytest
 
 from callboard.domain.errors import InvalidInput, IsolationError
 from callboard.domain.repo import Repo
-from tests.isolation.support import AGENT_ID, assignment, running, sh, until
+from tests.isolation.support import AGENT_ID, assignment, need, running, sh, until
 
 pytestmark = pytest.mark.anyio
 
@@ -177,6 +177,7 @@ async def test_a_spawned_program_has_pipes_and_its_own_gateway_route(either):
     async def greet(wire, request, target):
         await wire.reply(200, f"hello {target}".encode(), [])
 
+    need("curl")
     script = 'read who; curl -sS -H "Authorization: Bearer $KEY" "$BASE/$who"; echo bye >&2'
     env = {"BASE": "${CALLBOARD_GATEWAY_URL}/model", "KEY": "${CALLBOARD_GATEWAY_TOKEN}"}
     async with (
