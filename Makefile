@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo bench
+.PHONY: setup test lint demo bench simulate
 
 setup: .venv/ready
 
@@ -24,3 +24,6 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+
+simulate: setup
+	$(BIN)/callboard simulate --jobs $(shell getconf _NPROCESSORS_ONLN) $(ARGS)

@@ -1,1 +1,16 @@
+from . import faults as faults
+from . import invariants as invariants
+from . import observations as observations
+from .campaign import Tally as Tally
+from .evidence import Evidence as Evidence
+from .invariants import Violation as Violation
+from .invariants import judge_directory as judge_directory
+from .outcome import Outcome as Outcome
+from .outcome import SimulationFailed as SimulationFailed
+from .recording import Diverged as Diverged
+from .recording import Recording as Recording
 from .scripted import FunctionModel as FunctionModel
+from .simulation import Simulation as Simulation
+from .simulator.client import Client as Client
+from .simulator.handles import Interrupted as Interrupted
+from .witness import witnessed as witnessed

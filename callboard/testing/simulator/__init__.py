@@ -1,0 +1,1 @@
+"""The simulator's machinery. Its public names are in `callboard.testing`."""

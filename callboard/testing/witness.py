@@ -1,0 +1,89 @@
+"""Models and tools that tell what they are asked and what they do, in any process."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from callboard.domain.agent import Agent
+from callboard.domain.events import Text, ToolCall, ToolResult, Usage
+from callboard.domain.history import AssistantMessage, HistoryItem
+from callboard.domain.model import Model, Part, Request
+from callboard.harness.context import Context
+from callboard.harness.tool import Tool, as_tool
+from callboard.testing import observations as seen
+from callboard.testing.observations import Observe
+
+
+def witnessed(agent: Agent, observe: Observe) -> Agent:
+    """The agent, reporting to `observe`. Its model must be an object that needs no credentials."""
+    assert not isinstance(agent.model, str)
+    tools = [each if isinstance(each, str) else WitnessTool(each, observe) for each in agent.tools]
+    return replace(agent, model=WitnessModel(agent.model, observe), tools=tools)
+
+
+class WitnessModel:
+    def __init__(self, model: Model, observe: Observe) -> None:
+        self._model = model
+        self._observe = observe
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    def announce(self, request: Request) -> None:
+        history = [item_of(each) for each in request.messages]
+        where = request.workspace, request.conversation
+        self._observe(seen.ModelCalled(*where, request.agent, history))
+
+    def stream(self, request: Request) -> AsyncIterator[Part]:
+        self.announce(request)
+        return self.reply(request)
+
+    async def reply(self, request: Request) -> AsyncIterator[Part]:
+        where = request.workspace, request.conversation
+        text, tools, billed = "", [], 0
+        async for part in self._model.stream(request):
+            if isinstance(part, Text):
+                text += part.text
+            elif isinstance(part, ToolCall):
+                tools.append(part.name)
+            elif isinstance(part, Usage):
+                tokens = part.input_tokens + part.output_tokens
+                self._observe(seen.ModelBilled(*where, tokens - billed))
+                billed = tokens
+            yield part
+        self._observe(seen.ModelAnswered(*where, text, tools))
+
+
+class WitnessTool(Tool[..., object]):
+    """To the runtime and the model, it is the tool that it wraps."""
+
+    def __init__(self, tool: Callable[..., Any], observe: Observe) -> None:
+        self._tool = as_tool(tool)
+        vars(self).update(vars(self._tool), _tool=self._tool)
+        self._observe = observe
+
+    async def run(self, call: ToolCall, context: Context) -> ToolResult:
+        name, call_id = self.spec.name, context.call_id
+        effects = not self.read_only
+        self._observe(
+            seen.ToolStarted(name, call_id, call.id, context.run_id, effects, call.arguments)
+        )
+        result = await self.work(call, context)
+        self._observe(seen.ToolEnded(name, call_id, result.content, result.is_error))
+        return result
+
+    async def work(self, call: ToolCall, context: Context) -> ToolResult:
+        return await self._tool.run(call, context)
+
+
+def item_of(item: HistoryItem) -> seen.Item:
+    if isinstance(item, ToolResult):
+        return seen.Item("tool", item.content, [item.id])
+    if isinstance(item, AssistantMessage):
+        return seen.Item("assistant", item.text, [call.id for call in item.calls])
+    return seen.Item("user", item.text)
