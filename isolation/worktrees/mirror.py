@@ -41,7 +41,7 @@ class Mirror:
         # Unlike a fetch, this reuses the source's compressed data and has no pack to index again.
         await Git(self._env, self.path, GIT_DIR=".", **source.lend)(
             *("pack-objects", "--revs", "--quiet", "--non-empty", "--delta-base-offset"),
-            *("--window=0", "--compression=1"),
+            *("--window=0", "--compression=0"),  # Loose objects are not worth compressing again.
             "--missing=allow-any",  # A partial clone lacks old files, and so does its mirror.
             "objects/pack/pack",
             stdin="".join([f"{want}\n" for want in wanted] + [f"^{have}\n" for have in held]),
