@@ -1,7 +1,7 @@
 """The directory of conversations: it makes them, and starts each one's actor when it has mail."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from msgspec.structs import replace
 
@@ -13,6 +13,8 @@ from callboard.domain.conversation import ConversationInfo
 from callboard.store.catalog import Catalog, open_runs
 from callboard.store.shelf import Shelf
 from callboard.supervision import Actor, Ask, Child, Promise, Ref
+
+TOUCHED: Final = "touched"
 
 
 class Create(Ask[Shelf], frozen=True):
@@ -32,22 +34,18 @@ class Reconsider(Ask[None], frozen=True):
 
 
 class Conversations(Actor[Any]):
-    """Owns the index of names. When it starts, it wakes the conversations that have open runs.
-
-    With `touched` given, that means only those which this runtime has been asked about.
-    """
+    """Owns the index of names. When it starts, it wakes the conversations with open runs."""
 
     supervision = TIRELESS
 
-    def __init__(self, stage: Stage, touched: set[str] | None) -> None:
+    def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._touched = touched
         self._creating: dict[tuple[str, str], Promise[Shelf]] = {}
 
     async def started(self) -> None:
         await self._stage.store.settled()
         for shelf, _ in open_runs(self._stage.store):
-            if self._touched is None or shelf.id in self._touched:
+            if self._stage.recovers(shelf.id):
                 self._conversation(shelf)
 
     def receive(self, message: Create | Deliver | Recover | Reconsider | WindDown) -> object:
@@ -57,6 +55,8 @@ class Conversations(Actor[Any]):
             case Create(catalog, info):
                 return self._create(catalog, info)
             case Recover():
+                self._stage.touched = None
+                self._stage.store.bells.ring(TOUCHED)
                 woken = {self._conversation(s): None for s, _ in open_runs(self._stage.store)}
                 return all_of([each.call(message) for each in woken])
             case Reconsider():
@@ -75,8 +75,9 @@ class Conversations(Actor[Any]):
         return created
 
     def _conversation(self, shelf: Shelf) -> Ref[Any]:
-        if self._touched is not None:
-            self._touched.add(shelf.id)
+        if (touched := self._stage.touched) is not None and shelf.id not in touched:
+            touched.add(shelf.id)
+            self._stage.store.bells.ring(TOUCHED)
         return self.child(shelf.id) or self.spawn(
             Child(shelf.id, partial(Conversation, self._stage, shelf), "transient")
         )

@@ -1,7 +1,7 @@
 """The base of every actor that follows the outbox."""
 
 from itertools import islice
-from typing import ClassVar, Final
+from typing import Any, ClassVar, Final
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from callboard.store import keys, rows
 from callboard.store.batch import Batch
 from callboard.store.catalog import outbox
 from callboard.store.store import Store
-from callboard.supervision import Actor
+from callboard.supervision import Actor, Promise
 
 EVENTS_PER_BATCH: Final = 256
 
@@ -22,7 +22,7 @@ class Poll(Struct, frozen=True):
     instance: int
 
 
-class Reaction(Actor[Poll]):
+class Reaction(Actor[Any]):
     """Its effects and its cursor are one transaction, so each event takes effect exactly once.
 
     It reads again only when that transaction is on disk, and so never sees stale state of its own.
@@ -38,14 +38,21 @@ class Reaction(Actor[Poll]):
     def react(self, events: list[DomainEvent], batch: Batch) -> None:
         raise NotImplementedError
 
+    def submit(self, batch: Batch) -> Promise[None]:
+        return self.stage.store.submit(batch)
+
     async def started(self) -> None:
+        self.stage.reactions[self.name] = self.ref
         await self.stage.store.settled()
         self._cursor = self.stage.store.get(self._key, rows.NUMBER) or 0
         self.ref.tell(Poll(self.restarts))
 
-    def receive(self, message: Poll) -> None:
-        if message.instance != self.restarts:
-            return
+    def receive(self, message: Any) -> object:
+        if message.instance == self.restarts:
+            self._poll(message)
+        return None
+
+    def _poll(self, message: Poll) -> None:
         store = self.stage.store
         events = list(islice(outbox(store, self._cursor), EVENTS_PER_BATCH))
         if not events:
@@ -55,7 +62,7 @@ class Reaction(Actor[Poll]):
         self.react(events, batch)
         self._cursor = events[-1].seq
         batch.put(self._key, self._cursor)
-        self.upon(store.submit(batch), message)
+        self.upon(self.submit(batch), message)
 
     @classmethod
     async def caught_up(cls, store: Store) -> None:

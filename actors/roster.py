@@ -3,34 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from callboard.actors.role import Role
 from callboard.domain.agent import Agent, Profile, StoredAgent
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.model import Model
-from callboard.harness.deliverable import Deliverable, typed_output
 from callboard.harness.models import check_model_name
 from callboard.harness.tool import Tool, as_tool
 from callboard.store.catalog import Catalog
 from callboard.store.store import Store
-
-
-class Role:
-    """An agent that has been checked, with its tools ready to call."""
-
-    def __init__(self, agent: Agent, tools: Iterable[Tool[..., object]]) -> None:
-        self.agent = agent
-        self.deliverable: Deliverable | None = None
-        tools = list(tools)
-        if agent.output is not None:
-            self.deliverable, submit = typed_output(agent.output)
-            tools.append(submit)
-        self.tools = {tool.spec.name: tool for tool in tools}
-        if len(self.tools) < len(tools):
-            names = [tool.spec.name for tool in tools]
-            twice = next(name for name in names if names.count(name) > 1)
-            raise InvalidInput(f"Agent {agent.name!r} has two tools named {twice}.")
-        self.specs = tuple(tool.spec for tool in tools)
 
 
 class Roster:
@@ -41,17 +23,18 @@ class Roster:
     ) -> None:
         self._tools = {tool.spec.name: tool for tool in map(as_tool, tools)}
         self._models = {model.name: model for model in models}
-        self._roles: dict[tuple[str, str], Role] = {}
+        self._roles: dict[str, dict[str, Role]] = {}
+        self._duties: dict[str, dict[str, str]] = {}
         for agent in agents:
             if not isinstance(agent, Agent):
                 raise InvalidInput(f"agents takes a list of callboard.Agent, not {agent!r:.60}.")
-            if (agent.workspace, agent.name) in self._roles:
+            if agent.name in self._roles.get(agent.workspace, ()):
                 raise InvalidInput(f"Two agents are named {agent.name!r}.")
             self.add(self.cast(agent))
 
     def role(self, store: Store, workspace: str, name: str) -> Role:
         """Raises `NotFound`, or `InvalidInput` if a stored agent names what is not registered."""
-        role = self._roles.get((workspace, name))
+        role = self._roles.get(workspace, {}).get(name)
         if role is None:
             stored = Catalog(store, workspace).agent(name)
             if stored is None:
@@ -63,42 +46,64 @@ class Roster:
         return role
 
     def names(self, store: Store, workspace: str) -> list[str]:
-        stored = {agent.name for agent in Catalog(store, workspace).agents()}
-        return sorted(stored.union(name for where, name in self._roles if where == workspace))
+        return list(self.duties(store, workspace))
+
+    def duties(self, store: Store, workspace: str) -> dict[str, str]:
+        """The role of each agent of the workspace, sorted by name."""
+        if (duties := self._duties.get(workspace)) is None:
+            agents: list[Profile] = [*Catalog(store, workspace).agents()]
+            agents += [role.agent for role in self._roles.get(workspace, {}).values()]
+            duties = dict(sorted({agent.name: agent.role for agent in agents}.items()))
+            if duties:
+                self._duties[workspace] = duties
+        return duties
 
     def add(self, role: Role) -> None:
-        self._roles[role.agent.workspace, role.agent.name] = role
+        self._roles.setdefault(role.agent.workspace, {})[role.agent.name] = role
+        self._duties.pop(role.agent.workspace, None)
 
     def remove(self, workspace: str, name: str) -> None:
-        self._roles.pop((workspace, name), None)
+        self._roles.get(workspace, {}).pop(name, None)
+        self._duties.pop(workspace, None)
 
     def cast(self, agent: Agent) -> Role:
-        if isinstance(agent.model, str) and agent.model in self._models:
-            agent = Agent(**{**asdict(agent), "model": self._models[agent.model]})
-        elif isinstance(agent.model, str):
-            check_model_name(agent.model)
-        elif not (hasattr(agent.model, "stream") and hasattr(agent.model, "name")):
-            raise InvalidInput(
-                f"The model of agent {agent.name!r} must be a name such as 'openai:gpt-5', "
-                "or an object with a name and a stream method."
-            )
+        fallback = agent.fallback_model and self._model(agent, agent.fallback_model)
+        agent = replace(agent, model=self._model(agent, agent.model), fallback_model=fallback)
+        if isinstance(agent.tools, str) or callable(agent.tools):
+            raise InvalidInput(f"The tools of agent {agent.name!r} must be a list.")
         return Role(agent, [self._tool(agent, each) for each in agent.tools])
 
     def storable(self, role: Role) -> StoredAgent:
         """The agent with its code replaced by names, which a later open can look up."""
-        agent, model = role.agent, role.agent.model
+        agent = role.agent
         if agent.output is not None:
             raise InvalidInput("An output type is code. Declare this agent at Runtime.open.")
-        if not isinstance(model, str) and self._models.get(model.name) is not model:
-            raise InvalidInput(f"Register the model {model.name} with Runtime.open(models=...).")
-        for name, tool in role.tools.items():
-            if _function(self._tool(agent, name)) != _function(tool):
-                raise InvalidInput(f"Another tool is registered under the name {name}.")
+        for tool in role.tools:
+            if _function(self._tool(agent, tool.spec.name)) != _function(tool):
+                raise InvalidInput(f"Another tool is registered under the name {tool.spec.name}.")
         return StoredAgent(
             **{field: getattr(agent, field) for field in Profile.__struct_fields__},
-            model=model if isinstance(model, str) else model.name,
-            tools=tuple(role.tools),
+            model=self._model_name(agent.model),
+            fallback_model=self._model_name(agent.fallback_model) if agent.fallback_model else None,
+            tools=tuple(tool.spec.name for tool in role.tools),
         )
+
+    def _model(self, agent: Agent, model: str | Model) -> str | Model:
+        if isinstance(model, str):
+            if model in self._models:
+                return self._models[model]
+            check_model_name(model)
+        elif not (hasattr(model, "stream") and hasattr(model, "name")):
+            raise InvalidInput(
+                f"The model of agent {agent.name!r} must be a name such as 'openai:gpt-5', "
+                "or an object with a name and a stream method."
+            )
+        return model
+
+    def _model_name(self, model: str | Model) -> str:
+        if not isinstance(model, str) and self._models.get(model.name) is not model:
+            raise InvalidInput(f"Register the model {model.name} with Runtime.open(models=...).")
+        return model if isinstance(model, str) else model.name
 
     def _tool(self, agent: Agent, tool: Callable[..., Any] | str) -> Tool[..., object]:
         if not isinstance(tool, str):

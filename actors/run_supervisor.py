@@ -7,12 +7,15 @@ from callboard.actors.detector import Detector
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.run import Run, Stop, WindDown
 from callboard.actors.seat import RunSeat
-from callboard.actors.watchdog import DEFAULT_SILENCE_LIMIT_S, Watchdog
+from callboard.actors.watchdog import Watchdog
 from callboard.supervision import Actor, Child, Exited, Ref, Supervision
 
 
-class RunSupervisor(Actor[Stop | WindDown | Exited]):
-    """Restarts the watchdog and the detector without disturbing the run, and ends with the run."""
+class RunSupervisor(Actor[Stop | WindDown | Exited | Child[Any]]):
+    """Restarts the watchdog and the detector without disturbing the run, and ends with the run.
+
+    A `Child` that it receives is the subtree of a subagent.
+    """
 
     supervision = Supervision("one_for_one", max_restarts=20, within_s=5)
 
@@ -23,15 +26,19 @@ class RunSupervisor(Actor[Stop | WindDown | Exited]):
 
     def started(self) -> None:
         dispatch, seat = self._dispatch, self._seat
-        limit_s = dispatch.role.agent.silence_limit_s or DEFAULT_SILENCE_LIMIT_S
         seat.detector = self.spawn(Child("detector", partial(Detector, seat.journal, seat.queue)))
         self._run = self.spawn(Child("run", partial(Run, dispatch, seat), "temporary"))
-        self.spawn(Child("watchdog", partial(Watchdog, seat.journal, limit_s, self._run)))
+        self.spawn(Child("watchdog", partial(Watchdog, seat, self._run)))
         self.watch(self._run)
+        dispatch.supervisor = self.ref
+        while dispatch.unread:
+            self.receive(dispatch.unread.pop(0))
 
-    def receive(self, message: Stop | WindDown | Exited) -> None:
+    def receive(self, message: Any) -> None:
         if isinstance(message, Exited):
             self.stop()
+        elif isinstance(message, Child):
+            self.spawn(message)
         elif self._run.alive:
             self._run.tell(message)
 

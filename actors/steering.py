@@ -25,7 +25,6 @@ class Nudge(Struct, frozen=True):
 
 class Steering(Struct, frozen=True):
     messages: list[Message] = []
-    through_seq: int = 0
     nudge: str | None = None
 
 
@@ -65,26 +64,27 @@ class SteeringQueue(Actor[Queued | Nudge | Drain]):
                     return NOTHING
                 nudge = self._nudges.pop(run_id, None)
                 text = nudge.text if nudge and nudge.turn_index == turn_index else None
-                return Steering(*self._unheard(heard_seq, wake_seq), text)
+                found = unheard(self._shelf, self._agent, heard_seq, wake_seq)
+                # The others' talk alone is no reason to disturb the run.
+                return Steering(found if any(self._agent in m.to for m in found) else [], text)
             case Queued(seq):
                 self._newest_seq = max(self._newest_seq, seq)
             case Nudge():
                 self._nudges[message.run_id] = message
         return None
 
-    def _unheard(self, heard_seq: int, wake_seq: int) -> tuple[list[Message], int]:
-        """Every message to the agent, amid as much of the others' talk as fits the window."""
-        found: list[Message] = []
-        room, addressed, through_seq = HISTORY_WINDOW_CHARS, False, 0
-        for message in self._shelf.messages(heard_seq, reverse=True):
-            through_seq = through_seq or message.seq
-            if self._agent in message.to:
-                addressed = True
+
+def unheard(shelf: Shelf, agent: str, heard_seq: int, wake_seq: int) -> list[Message]:
+    """Every new message to the agent, amid as much of the others' talk as fits the window."""
+    found: list[Message] = []
+    room = HISTORY_WINDOW_CHARS
+    for message in shelf.messages(heard_seq, reverse=True):
+        if agent in message.to:
+            found.append(message)
+        elif message.agent != agent:
+            room -= size_chars(heard(message))
+            if room >= 0:
                 found.append(message)
-            elif message.agent != self._agent:
-                room -= size_chars(heard(message))
-                if room >= 0:
-                    found.append(message)
-                elif message.seq < wake_seq:
-                    break
-        return (found[::-1], through_seq) if addressed else ([], heard_seq)
+            elif message.seq < wake_seq:
+                break
+    return found[::-1]

@@ -1,23 +1,28 @@
 """What a run's tools are given."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from threading import get_ident
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Final, TypeVar
 
-from callboard.actors.dispatch import Dispatch
-from callboard.actors.stage import Stage
-from callboard.domain.agent import workspace_id
-from callboard.domain.conversation import ConversationInfo
-from callboard.domain.events import ToolResult
+import anyio
+from msgspec.structs import replace
+
+from callboard.actors.assignments import assignment
+from callboard.actors.requests import Delegate
+from callboard.domain.events import Debug, SandboxViolation, ToolResult
+from callboard.domain.runlog import AgentRunLog
+from callboard.domain.skill import Skill
 from callboard.domain.text import clip, scrub
 from callboard.domain.thread import open_calls
 from callboard.harness.context import Context
-from callboard.isolation.site import Assignment
+from callboard.harness.memory import Memory
+from callboard.store.feeds import last_log
 from callboard.store.journal import MAX_UNSTORED_EVENTS
 
 if TYPE_CHECKING:
+    from callboard.actors.seat import RunSeat
     from callboard.isolation.workplace import Workplace
 
 T = TypeVar("T")
@@ -29,67 +34,88 @@ NO_METADATA: Final = MappingProxyType[str, object]({})
 class ToolHost:
     """Makes the run's workplace when a tool first needs one."""
 
-    __slots__ = ("_dispatch", "_info", "_loop_thread", "_stage", "_workplace")
+    __slots__ = ("_loop_thread", "_seat", "_subagents", "_workplace")
 
-    def __init__(self, stage: Stage, info: ConversationInfo, dispatch: Dispatch) -> None:
-        self._stage = stage
-        self._info = info
-        self._dispatch = dispatch
+    def __init__(self, seat: "RunSeat") -> None:
+        self._seat = seat
         self._loop_thread = get_ident()
         self._workplace: Workplace | None = None
+        self._subagents: anyio.Semaphore | None = None
 
     @property
     def workplace(self) -> "Workplace":
         if self._workplace is None:
-            self._workplace = self._stage.site.workplace(self._assignment())
+            seat, wake = self._seat, self._seat.wake
+            self._workplace = seat.stage.site.workplace(
+                replace(
+                    assignment(seat.ledger.info, seat.dispatch.record.log, wake),
+                    read_only=seat.kit.mode.read_only,
+                    ask=seat.guard.permit_effect,
+                    violation=self._violation,
+                )
+            )
         return self._workplace
 
+    @property
+    def memory(self) -> Memory:
+        seat = self._seat
+        return seat.stage.memory(seat.journal.shelf, seat.dispatch.role, seat.journal)
+
+    @property
+    def skills(self) -> Mapping[str, Skill]:
+        return self._seat.dispatch.role.skills
+
     def context(self, place: int) -> Context:
-        info, journal = self._info, self._dispatch.journal
+        seat = self._seat
+        info, journal = seat.ledger.info, seat.journal
         source = journal.head.metadata_seq and journal.shelf.message(journal.head.metadata_seq)
         return Context(
             info.workspace,
             info.name,
-            self._dispatch.role.agent.name,
+            seat.dispatch.role.agent.name,
             journal.run_id,
-            f"{self._dispatch.record.chain_id}-{journal.turn_index}-{place}",
+            f"{seat.dispatch.record.chain_id}-{journal.turn_index}-{place}",
             source.metadata if source else NO_METADATA,
-            self._stage.deps,
+            seat.stage.deps,
             self,
         )
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        return await self._stage.system.executor.run(function, "tools")
+        return await self._seat.stage.system.executor.run(function, "tools")
+
+    async def delegate(self, call_id: str, prompt: str) -> AgentRunLog:
+        seat = self._seat
+        if self._subagents is None:
+            self._subagents = anyio.Semaphore(seat.dispatch.role.agent.max_subagents)
+        with seat.journal.waiting(blocked=False):  # Each subagent has a watchdog of its own.
+            async with self._subagents:
+                run_id = await seat.conversation.ask(Delegate(seat.dispatch, call_id, prompt), None)
+                seat.journal.emit(Debug("subagent", run_id))
+                return await last_log(seat.journal.shelf, run_id)
 
     def report(self, call_id: str, text: str) -> None:
         if get_ident() != self._loop_thread:
-            self._stage.system.post(partial(self.report, call_id, text))
+            self._seat.stage.system.post(partial(self.report, call_id, text))
             return
-        journal = self._dispatch.journal
+        journal = self._seat.journal
         calls, answered = open_calls(journal.history)
         _, turn_index, place = call_id.split("-")
-        running = int(turn_index) == journal.turn_index and int(place) >= answered
-        # Progress is a courtesy. It is dropped when it is late, or comes faster than the disk.
-        if running and journal.open and len(journal.stream.tail) < MAX_UNSTORED_EVENTS:
-            text = clip(self._stage.site.redact(scrub(str(text))), MAX_REPORT_CHARS)
-            journal.output(ToolResult(calls[int(place)].id, text, partial=True))
+        running = int(turn_index) == journal.turn_index and answered <= int(place) < len(calls)
+        if running and self._has_room():
+            journal.output(ToolResult(calls[int(place)].id, self._safe(text), partial=True))
 
     def close(self) -> Awaitable[None] | None:
-        return None if self._workplace is None else self._workplace.aclose()
+        workplace, self._workplace = self._workplace, None
+        return None if workplace is None else workplace.aclose()
 
-    def _assignment(self) -> Assignment:
-        info, record, agent = self._info, self._dispatch.record, self._dispatch.role.agent
-        return Assignment(
-            workspace_id=str(workspace_id(info.workspace)),
-            conversation_id=info.id,
-            run_id=record.log.id,
-            agent_name=agent.name,
-            agent_id=str(agent.id),
-            repos=info.repos,
-            env={
-                "CALLBOARD_WAKE_REASON": record.log.wake_reason,
-                "CALLBOARD_CONVERSATION_ID": info.id,
-                "CALLBOARD_MESSAGE_ID": str(record.message_seq),
-                "CALLBOARD_RUN_ID": record.log.id,
-            },
-        )
+    def _violation(self, text: str) -> None:
+        if self._seat.in_tools and self._has_room():
+            self._seat.journal.emit(SandboxViolation(self._safe(text)))
+
+    def _has_room(self) -> bool:
+        """What a tool says on the side is dropped if it comes faster than the disk takes it."""
+        journal = self._seat.journal
+        return journal.open and len(journal.stream.tail) < MAX_UNSTORED_EVENTS
+
+    def _safe(self, text: str) -> str:
+        return clip(self._seat.redact(scrub(str(text))), MAX_REPORT_CHARS)

@@ -3,14 +3,17 @@
 root
 ├── writer
 ├── reactions
-│   └── budget
+│   ├── budget
+│   ├── goals
+│   └── indexer
 └── conversations
     └── (conversation id)
         ├── steering:(agent)
         └── (run id)
             ├── detector
             ├── run
-            └── watchdog
+            ├── watchdog
+            └── (run id)    a subagent: the same subtree again
 """
 
 import math
@@ -20,25 +23,22 @@ from typing import Any, Final
 from callboard.actors.budget import BudgetKeeper
 from callboard.actors.conversation import TIRELESS
 from callboard.actors.conversations import Conversations
+from callboard.actors.goals import GoalSupervisor
+from callboard.actors.indexer import Indexer
 from callboard.actors.stage import Stage
 from callboard.store.writer import Writer
-from callboard.supervision import Actor, Ask, Backoff, Child, Ref, Supervision, Supervisor
+from callboard.supervision import Actor, Backoff, Child, Supervision, Supervisor
 
-REACTIONS: Final = (BudgetKeeper,)
-
-
-class Locate(Ask[Ref[Any]], frozen=True):
-    """The address of the directory of conversations, which stays the same across restarts."""
+REACTIONS: Final = (BudgetKeeper, GoalSupervisor, Indexer)
 
 
-class Root(Actor[Locate]):
+class Root(Actor[Any]):
     """A failed commit restarts everything after the writer. If they keep failing, the tree ends."""
 
     supervision = Supervision("rest_for_one", 6, within_s=30, backoff=Backoff(0.05, 2))
 
-    def __init__(self, stage: Stage, recover_all: bool) -> None:
+    def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._touched: set[str] | None = None if recover_all else set()
 
     def started(self) -> None:
         stage = self._stage
@@ -46,7 +46,4 @@ class Root(Actor[Locate]):
         # A commit cannot be cancelled, and no second writer may start while one is under way.
         self.spawn(Child("writer", partial(Writer, stage.store), grace_s=math.inf))
         self.spawn(Child("reactions", partial(Supervisor, reactions, TIRELESS)))
-        self.spawn(Child("conversations", partial(Conversations, stage, self._touched)))
-
-    def receive(self, message: Locate) -> Ref[Any] | None:
-        return self.child("conversations")
+        stage.conversations = self.spawn(Child("conversations", partial(Conversations, stage)))

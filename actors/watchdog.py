@@ -1,14 +1,10 @@
 """The silence watchdog of one run."""
 
-from typing import Final
-
 from msgspec import Struct
 
 from callboard.actors.run import Silent
-from callboard.store.journal import Journal
+from callboard.actors.seat import RunSeat
 from callboard.supervision import Actor, Ref
-
-DEFAULT_SILENCE_LIMIT_S: Final = 15 * 60.0
 
 
 class Check(Struct, frozen=True):
@@ -21,17 +17,18 @@ class Watchdog(Actor[Check]):
     That is also why a restart loses nothing.
     """
 
-    def __init__(self, journal: Journal, limit_s: float, run: Ref[Silent]) -> None:
-        self._journal = journal
-        self._limit_s = limit_s
+    def __init__(self, seat: RunSeat, run: Ref[Silent]) -> None:
+        self._seat = seat
         self._run = run
 
     def started(self) -> None:
         self.receive(Check())
 
     def receive(self, message: Check) -> None:
-        left_s = self._journal.output_at + self._limit_s - self.system.clock()
+        journal, limit_s = self._seat.journal, self._seat.silence_limit_s
+        left_s = journal.output_at + limit_s - self.system.clock()
         if left_s < 1e-3:
-            self._run.tell(Silent(self._limit_s))
-            left_s = self._limit_s
+            left_s = limit_s
+            if not journal.excused and self._run.alive:
+                self._run.tell(Silent(limit_s))
         self.after(left_s, message)

@@ -4,7 +4,7 @@ Every method blocks. `method.future(...)` starts the same call and returns a pyk
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -13,6 +13,7 @@ import pykka
 from callboard.chat import Chat as AsyncChat
 from callboard.feed import Feed
 from callboard.portal import Portal
+from callboard.run import Answered
 from callboard.run import Run as AsyncRun
 from callboard.runtime import Runtime as AsyncRuntime
 from callboard.workspace import Workspace as AsyncWorkspace
@@ -85,13 +86,26 @@ def _like(method: Callable[..., Any]) -> _Blocking[..., Any]:
 class Run(_Twin):
     events = _like(AsyncRun.events)
     log = _like(AsyncRun.log)
+    pause = _like(AsyncRun.pause)
+    resume = _like(AsyncRun.resume)
+    retry = _like(AsyncRun.retry)
     stop = _like(AsyncRun.stop)
+    tree = _like(AsyncRun.tree)
     transcript = _like(AsyncRun.transcript)
     wait = _like(AsyncRun.wait)
 
 
 class Chat(_Twin):
+    control_goal = _like(AsyncChat.control_goal)
     delete = _like(AsyncChat.delete)
+    explain = _like(AsyncChat.explain)
+    goal = _like(AsyncChat.goal)
+    held = _like(AsyncChat.held)
+    hand_back = _like(AsyncChat.hand_back)
+    prompt = _like(AsyncChat.prompt)
+    set_mode = _like(AsyncChat.set_mode)
+    set_rules = _like(AsyncChat.set_rules)
+    take_over = _like(AsyncChat.take_over)
     events = _like(AsyncChat.events)
     idle = _like(AsyncChat.idle)
     info = _like(AsyncChat.info)
@@ -103,6 +117,9 @@ class Chat(_Twin):
 
 class Workspace(_Twin):
     agents = _like(AsyncWorkspace.agents)
+    approvals = _like(AsyncWorkspace.approvals)
+    approve = _like(AsyncWorkspace.approve)
+    set_rules = _like(AsyncWorkspace.set_rules)
     budget = _like(AsyncWorkspace.budget)
     conversation = _like(AsyncWorkspace.conversation)
     conversations = _like(AsyncWorkspace.conversations)
@@ -126,6 +143,7 @@ class Runtime(Workspace):
     """Safe to share between threads. Async tools run on asyncio, on the runtime's thread."""
 
     open = staticmethod(_opener(AsyncRuntime.open))
+    describe = _like(AsyncRuntime.describe)
     idle = _like(AsyncRuntime.idle)
     published = _like(AsyncRuntime.published)
     tree = _like(AsyncRuntime.tree)
@@ -154,16 +172,22 @@ class _Items(Iterator[T]):
     def __next__(self) -> T:
         if not self._ready:
             # Kept across a KeyboardInterrupt, so that the next call loses no batch.
-            self._asked = self._asked or self._portal.submit(lambda: anext(self._feed.batches, ()))
+            self._asked = self._asked or self._portal.submit(self._batch)
             self._ready += self._asked.get()
             self._asked = None
         if not self._ready:
             raise StopIteration
         return self._ready.popleft()
 
+    async def _batch(self) -> Sequence[T]:
+        async for batch in self._feed.batches:
+            return batch
+        return ()
+
 
 _TWINS: dict[type, Callable[[Portal[Any], Any], object]] = {
     AsyncRun: Run,
+    Answered: Run,
     AsyncChat: Chat,
     AsyncWorkspace: Workspace,
     Feed: _Items,

@@ -1,22 +1,38 @@
 """A caller's handle on one conversation."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from callboard.actors.conversation import Erase, Recover, Send, StopRuns
-from callboard.domain.agent import workspace_id
+from msgspec.structs import replace
+
+from callboard.actors.conversation import Amend, Erase, HandBack, Recover, StopRuns
+from callboard.domain.action import action_of
+from callboard.domain.agent import check_rules, workspace_id
 from callboard.domain.attachments import Attachment
-from callboard.domain.conversation import ConversationInfo, Message, draft
+from callboard.domain.conversation import ConversationInfo, Message, Takeover, draft
+from callboard.domain.effects import Effect
 from callboard.domain.errors import InvalidInput
 from callboard.domain.events import Event
-from callboard.domain.limits import check_range
+from callboard.domain.goal import Control, Goal
+from callboard.domain.limits import check_name, check_range
+from callboard.domain.modes import Mode, check_mode
+from callboard.domain.policy import Rule, Verdict
+from callboard.domain.prompt import Section
 from callboard.domain.runlog import AgentRunLog
 from callboard.feed import Feed
+from callboard.goals import control_goal, latest_goal
+from callboard.holds import Held, held
 from callboard.link import Link
+from callboard.preview import preview
 from callboard.run import Run, typed
+from callboard.sending import send
 from callboard.store.feeds import ConversationFeed
 from callboard.store.shelf import Shelf
+
+if TYPE_CHECKING:
+    from callboard.isolation.work import Work
 
 
 class Chat:
@@ -41,23 +57,19 @@ class Chat:
         metadata: Mapping[str, Any] | None = None,
         attachments: Sequence[Attachment] = (),
         max_cost_cents: float | None = None,
+        commands: bool = True,
+        owner: bool = False,
     ) -> Run:
         """Store a message, and return the run that will hear it: the live one, or a new one.
 
         Sending again with the same `key` stores nothing and returns the same run.
-        `max_cost_cents` caps a run that this message starts.
+        `max_cost_cents` caps a run that this message starts. With `commands` off, every slash and
+        mention is plain text. `owner` says that the author owns the server and its forge token.
         """
         checked = draft(text, author, key, metadata, attachments, max_cost_cents)
-        role, model = self._link.stage.cast(self.workspace, self.agent)
-        capped = max_cost_cents is not None or role.agent.max_cost_cents is not None
-        if capped and isinstance(role.agent.model, str) and not model.priced:
-            raise InvalidInput(
-                f"A cost cap needs a price, and none is known for {model.name}. "
-                "Give the agent one with price=Price(input=..., output=...)."
-            )
-        message = Send(self.agent, checked)
-        run_id = await self._link.deliver(self._shelf, message, repeatable=key is not None)
-        return Run(self._link, self._shelf, run_id)
+        if owner or not commands:
+            checked = replace(checked, owner=bool(owner), plain=not commands)
+        return await send(self._link, self._shelf, self.agent, checked)
 
     def events(self, *, replay: bool = False) -> Feed[Event | Message]:
         """Each new message, and the events of each live and later run. It never ends.
@@ -67,17 +79,76 @@ class Chat:
         return Feed(ConversationFeed(self._shelf, replay=replay).batches())
 
     async def stop(self) -> None:
-        """Stop every live run. The conversation stays usable."""
-        await self._link.deliver(self._shelf, StopRuns())
+        """Stop every live run, and pause the goal. The conversation stays usable."""
+        if (goal := self._shelf.latest_goal()) is not None and goal.status == "active":
+            with suppress(InvalidInput):  # It has just ended.
+                await control_goal(self._link, self._shelf, "pause")
+        await self._link.deliver(self._shelf, StopRuns(lambda run: not run.depth))
 
     async def idle(self) -> None:
-        """Wait until nothing is live, queued or recovering."""
+        """Wait until nothing is live, queued or recovering, and no goal is active."""
         await self._link.deliver(self._shelf, Recover())
-        while self._shelf.open_run_ids():
+        while self._shelf.busy():
             await self._shelf.store.bells.wait(self._shelf.keys.open_runs)
+
+    async def held(self) -> Held:
+        """If no open run can start, each of them with what it waits for."""
+        return held(self._link.stage, self._shelf)
 
     async def info(self) -> ConversationInfo:
         return self._shelf.info()
+
+    async def set_mode(self, mode: Mode) -> None:
+        """A live run changes over at its next turn boundary."""
+        check_mode(mode)
+        await self._link.deliver(self._shelf, Amend(lambda info: replace(info, mode=mode)))
+
+    async def set_rules(self, rules: Sequence[Rule]) -> None:
+        """Replace the conversation's own guardrail rules, those from `always` answers included."""
+        checked = check_rules(rules)
+        await self._link.deliver(self._shelf, Amend(lambda info: replace(info, rules=checked)))
+
+    async def explain(
+        self, command: str | None = None, *, effects: Sequence[Effect] = ()
+    ) -> Verdict:
+        """What the guardrails would say here to a shell line, or to a call with these effects."""
+        stage, info = self._link.stage, self._shelf.info()
+        action = action_of(command, effects)
+        return await stage.judge(info, stage.role(self.workspace, self.agent), info.mode, action)
+
+    async def prompt(self, text: str = "") -> list[Section]:
+        """The sections that the agent would be sent if this message woke it now."""
+        return await preview(self._link.stage, self._shelf, self._shelf.info(), self.agent, text)
+
+    async def take_over(self, by: str | None = None) -> None:
+        """Pause every run at its next turn boundary, and hold new ones back, until `hand_back`."""
+        if by is not None:
+            check_name("author", by)
+        takeover = Takeover(by, self._link.stage.now(), await self._work().snapshot())
+        change = Amend(lambda info: replace(info, takeover=info.takeover or takeover))
+        await self._link.deliver(self._shelf, change)
+
+    async def hand_back(self, note: str = "") -> None:
+        """End the takeover. The agents hear the note, and what changed in the worktree."""
+        if (takeover := self._shelf.info().takeover) is None:
+            raise InvalidInput("Nobody has taken this conversation over.")
+        changes = self._link.stage.site.redact(await self._work().changes_since(takeover.snapshot))
+        text = "I took over for a while, and now hand the work back. " + (
+            f"Since I took over, these files changed:\n{changes}" if changes else "No file changed."
+        )
+        await self._link.deliver(
+            self._shelf, HandBack(draft(f"{text}\n\n{note}".strip(), takeover.by))
+        )
+
+    async def goal(self) -> Goal | None:
+        """The latest `/goal` or `/loop`. Its spend is that of the segments that have ended."""
+        return await latest_goal(self._link, self._shelf)
+
+    async def control_goal(self, control: Control) -> Goal:
+        """`pause`, `resume` or `cancel` the goal. Pausing and cancelling stop its live segment."""
+        if control not in get_args(Control):
+            raise InvalidInput(f"A goal takes pause, resume or cancel, not {control!r:.40}.")
+        return await control_goal(self._link, self._shelf, control)
 
     async def runs(self) -> list[AgentRunLog]:
         """Oldest first."""
@@ -98,6 +169,9 @@ class Chat:
             if await self._link.deliver(self._shelf, Erase(), repeatable=False):
                 break
         await site.reclaim(workspace, self.id, True)  # A run may have slipped in between.
+
+    def _work(self) -> "Work":
+        return self._link.stage.site.work(str(workspace_id(self.workspace)), self.id)
 
     def __repr__(self) -> str:
         return f"<Chat {self.name!r}>"

@@ -16,30 +16,31 @@ TRIES: Final = 5
 class Link:
     """Turns the kernel's errors into those that users know."""
 
-    __slots__ = ("_conversations", "stage")
+    __slots__ = ("stage",)
 
-    def __init__(self, stage: Stage, conversations: Ref[Any]) -> None:
+    def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self._conversations = conversations
 
     async def deliver(self, shelf: Shelf, message: Ask[R], *, repeatable: bool = True) -> R:
         answer: R = await self.ask(Deliver(shelf, message), repeatable=repeatable)
         return answer
 
-    async def ask(self, message: Ask[R], *, repeatable: bool = True) -> R:
+    async def ask(
+        self, message: Ask[R], to: Ref[Any] | None = None, *, repeatable: bool = True
+    ) -> R:
         """A `repeatable` message is sent again if the actor that had it crashes."""
         tries = 0
         while True:
             self.stage.store.check_open()
             try:
-                return await self._conversations.ask(message, None)
+                return await (to or self.stage.conversations).ask(message, None)
             except MailboxFull as error:
                 raise Overloaded("The conversation has too much mail. Try later.") from error
             except ActorDied as error:
                 self.stage.store.check_open()
                 if isinstance(error.__cause__, CallboardError):
                     raise error.__cause__ from None
-                if not self._conversations.alive:
+                if not self.stage.conversations.alive:
                     raise RuntimeClosed("The runtime is closed.") from None
                 tries += 1
                 if not repeatable or tries == TRIES:

@@ -2,14 +2,14 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 
 import anyio
 import pykka
-from anyio.abc import TaskGroup
 
 from callboard.domain.errors import CallboardError, RuntimeClosed
 from callboard.supervision import System
@@ -26,7 +26,9 @@ class Portal(Generic[V]):
         self._guard = threading.Lock()
         self._unanswered: set[pykka.Future[Any]] = set()
         self._gone = False
-        self._tasks: TaskGroup
+        self._closing = False
+        self._calls: deque[tuple[Callable[[], Awaitable[Any]], pykka.Future[Any]]] = deque()
+        self._bell: anyio.Event
         self._opened: pykka.Future[V] = pykka.ThreadingFuture()
         self._thread = threading.Thread(
             target=copy_context().run,
@@ -50,17 +52,18 @@ class Portal(Generic[V]):
             if self._gone:
                 raise RuntimeClosed("The runtime is closed.")
             self._unanswered.add(future)
-        self._post(lambda: self._start(function, future))
+        self._calls.append((function, future))
+        self._post(self._ring)
         return future
 
     def close(self) -> None:
         if os.getpid() == self._pid:
-            self._post(self._closing.set)
+            self._closing = True
+            self._post(self._ring)
             self._thread.join()
 
-    def _start(self, function: Callable[[], Awaitable[T]], future: pykka.Future[T]) -> None:
-        with suppress(RuntimeError):  # The loop is ending, and `_main` will answer the future.
-            self._tasks.start_soon(self._answer, function, future)
+    def _ring(self) -> None:
+        self._bell.set()
 
     async def _answer(self, function: Callable[[], Awaitable[T]], future: pykka.Future[T]) -> None:
         try:
@@ -84,15 +87,19 @@ class Portal(Generic[V]):
         self, manager: Callable[[], AbstractAsyncContextManager[V]]
     ) -> Exception | None:
         self._post = System().post
-        self._closing = anyio.Event()
-        async with anyio.create_task_group() as self._tasks:
+        self._bell = anyio.Event()
+        async with anyio.create_task_group() as tasks:
             try:
                 async with manager() as value:
                     self._unanswered.discard(self._opened)
                     self._opened.set(value)
-                    await self._closing.wait()
+                    while not self._closing:
+                        await self._bell.wait()
+                        self._bell = anyio.Event()
+                        while self._calls:
+                            tasks.start_soon(self._answer, *self._calls.popleft())
             except Exception as error:  # noqa: BLE001 - returned, so that no group wraps it
                 return error
             finally:
-                self._tasks.cancel_scope.cancel()
+                tasks.cancel_scope.cancel()
         return None

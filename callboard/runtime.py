@@ -2,42 +2,47 @@
 
 import math
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from callboard.actors.conversation import Recover
+from callboard.actors.oversight import AfterTool, Approver, BeforeTool, Oversight
 from callboard.actors.roster import Roster
 from callboard.actors.run import WindDown
 from callboard.actors.stage import Stage
-from callboard.actors.tree import REACTIONS, Locate, Root
-from callboard.domain.agent import DEFAULT_WORKSPACE, Agent
+from callboard.actors.tree import REACTIONS, Root
+from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.errors import (
     CallboardError,
-    InvalidInput,
     NotFound,
     RuntimeClosed,
     StoreError,
 )
 from callboard.domain.limits import Limits, check_range
 from callboard.domain.model import Model
+from callboard.domain.policy import Rule
 from callboard.domain.published import DomainEvent
-from callboard.domain.runlog import AgentRunLog
 from callboard.feed import Feed
 from callboard.harness.models import Models
+from callboard.holds import Held, held
 from callboard.isolation.site import IsolationSettings, Site
 from callboard.link import Link
 from callboard.machine import Machine
-from callboard.store.catalog import open_runs, workspace_names
+from callboard.store.catalog import active_goals, open_runs, workspace_names
 from callboard.store.feeds import follow_outbox
 from callboard.store.journal import Ticker
 from callboard.store.store import Store
 from callboard.supervision import Child, Promise, Snapshot, log_crash
 from callboard.workspace import Workspace
+
+if TYPE_CHECKING:
+    from callboard.harness.recall import Embedder
 
 
 class Runtime(Workspace):
@@ -53,6 +58,11 @@ class Runtime(Workspace):
         tools: Iterable[Callable[..., Any]] = (),
         models: Iterable[Model] = (),
         deps: Any = None,
+        rules: Sequence[Rule] = (),
+        approver: Approver | None = None,
+        before_tool: BeforeTool | None = None,
+        after_tool: AfterTool | None = None,
+        recall: bool | str | os.PathLike[str] = False,
         limits: Limits | None = None,
         isolation: IsolationSettings | None = None,
         env: Mapping[str, str] | None = None,
@@ -65,8 +75,11 @@ class Runtime(Workspace):
         `tools` and `models` are those that stored agents may name. `env` is laid over the process
         environment. `wait` is how many seconds to wait for another runtime to close, or True for
         no limit. With `recover` off, a conversation is recovered only once it is used.
+        `recall` turns on recall by meaning, with the default embedding model or the one named.
         """
         roster = Roster(agents, tools, models)
+        oversight = Oversight(check_rules(rules), approver, before_tool, after_tool)
+        embedder = _embedder(recall) if recall else None
         machine, limits = machine or Machine(), limits or Limits()
         path = Path(os.path.abspath(os.path.expanduser(data)))  # noqa: ASYNC240
         environment = {**os.environ, **(env or {})}
@@ -78,6 +91,7 @@ class Runtime(Workspace):
             site = Site(
                 path,
                 env=environment,
+                caller_env=dict(env or {}),
                 blocking=partial(system.executor.run, pool="runtime"),
                 now=system.source.now,
                 settings=isolation or IsolationSettings(),
@@ -85,15 +99,28 @@ class Runtime(Workspace):
             await stack.enter_async_context(site)
             providers = Models(
                 environment,
+                site.credentials,
                 idle_timeout_s=limits.model_idle_timeout_s,
                 max_concurrent_requests=limits.max_concurrent_requests,
             )
             stack.push_async_callback(_shielded, providers.aclose)
-            stage = Stage(system, store, Ticker(system), roster, providers, site, limits, deps)
-            tree = system.running(Child("root", partial(Root, stage, recover)))
-            root = await stack.enter_async_context(tree)
+            stage = Stage(
+                system,
+                store,
+                Ticker(system),
+                roster,
+                providers,
+                site,
+                limits,
+                deps,
+                oversight,
+                embedder,
+                None if recover else set(),
+            )
+            tree = system.running(Child("root", partial(Root, stage)))
+            await stack.enter_async_context(tree)
             system.ended.on_settled(partial(_tree_ended, store))
-            runtime = cls(Link(stage, await root.ask(Locate())), DEFAULT_WORKSPACE)
+            runtime = cls(Link(stage), DEFAULT_WORKSPACE)
             stack.push_async_callback(_shielded, runtime._wind_down)
             yield runtime
 
@@ -109,38 +136,34 @@ class Runtime(Workspace):
         check_range("after", after, 0, 2**47)
         return Feed(follow_outbox(self._stage.store, after))
 
-    async def idle(self) -> list[tuple[AgentRunLog, str]]:
+    async def idle(self) -> Held:
         """Recover every conversation, and wait until no run is open but those that cannot start.
 
-        Return those, each with what it lacks: its agent, a tool or a key.
+        Return those, each with what holds it: a missing agent, tool or key, a takeover or a pause.
         """
         await self._link.ask(Recover())
         store = self._stage.store
         while True:
-            stuck: list[tuple[AgentRunLog, str]] = []
+            stuck: dict[str, Held] = {}
             waited = False
-            for shelf, run_id in open_runs(store):
+            for shelf, _ in chain(open_runs(store), active_goals(store)):
                 with suppress(NotFound):
-                    while not (log := shelf.run(run_id).log).closed:
-                        if lack := self._lack(log):
-                            stuck.append((log, lack))
-                            break
-                        await store.bells.wait(run_id)
-                    waited = waited or log.closed
+                    while shelf.id not in stuck and shelf.busy():
+                        if found := held(self._stage, shelf):
+                            stuck[shelf.id] = found
+                        else:
+                            await store.bells.wait(shelf.keys.open_runs)
+                waited = waited or shelf.id not in stuck
             if not waited:
-                return stuck
+                return [each for found in stuck.values() for each in found]
+
+    async def describe(self) -> str:
+        """The start-up line: the sandbox and the worktree backend."""
+        return await self._stage.site.blocking(self._stage.site.describe)
 
     async def tree(self) -> Snapshot:
         """The live supervision tree, with mailbox depths and restarts."""
         return self._stage.system.snapshot()
-
-    def _lack(self, log: AgentRunLog) -> str | None:
-        try:
-            if log.status == "pending":
-                self._stage.cast(log.workspace, log.agent)
-        except (NotFound, InvalidInput) as error:
-            return str(error)
-        return None
 
     async def _wind_down(self) -> None:
         stage = self._stage
@@ -151,6 +174,12 @@ class Runtime(Workspace):
             await stage.store.settled()
             for reaction in REACTIONS:
                 await reaction.caught_up(stage.store)
+
+
+def _embedder(recall: bool | str | os.PathLike[str]) -> "Embedder":
+    from callboard.harness.recall import Embedder
+
+    return Embedder() if isinstance(recall, bool) else Embedder(recall)
 
 
 async def _shielded(function: Callable[[], Any]) -> None:

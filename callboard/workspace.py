@@ -5,18 +5,23 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from callboard.actors.budget import BudgetKeeper
-from callboard.actors.conversation import Recover
+from callboard.actors.conversation import Amend, Recover
 from callboard.actors.conversations import Create, Reconsider
+from callboard.actors.requests import Decide
 from callboard.chat import Chat
-from callboard.domain.agent import DEFAULT_WORKSPACE, Agent
+from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules, workspace_id
+from callboard.domain.approval import Answer, Approval
 from callboard.domain.budget import Budget, month_of, standing
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import check_name, check_range
+from callboard.domain.modes import Mode, check_mode
+from callboard.domain.policy import Rule
 from callboard.domain.repo import Repo
 from callboard.domain.runlog import AgentRunLog
 from callboard.isolation.site import check_repos
@@ -43,16 +48,22 @@ class Workspace:
         *,
         agent: str | None = None,
         repos: Sequence[Repo | str | os.PathLike[str]] = (),
+        mode: Mode | None = None,
+        members: Sequence[str] = (),
     ) -> Chat:
         """Get the conversation with this name, or create it.
 
         `agent` may be left out if the conversation exists, or if the workspace has only one.
+        With `members`, only those agents and `agent` can be mentioned, and each knows the rest.
         """
         check_name("conversation's name", name)
         stage = self._stage
         wanted = await stage.site.blocking(partial(check_repos, repos)) if repos else ()
-        if agent is not None:
-            stage.role(self.name, agent)
+        if mode is not None:
+            check_mode(mode)
+        for each in members if agent is None else (agent, *members):
+            check_name("agent's name", each)
+            stage.role(self.name, each)
         shelf = self._catalog.named(name)
         if shelf is None:
             agent = agent or self._only_agent(name)
@@ -63,11 +74,13 @@ class Workspace:
                 agent=agent,
                 created_at=stage.now(),
                 repos=wanted,
+                mode=mode or "chat",
+                members=_members(agent, members),
             )
             shelf = await self._link.ask(Create(self._catalog, info))
-        elif shelf.open_run_ids():
+        elif not stage.recovers(shelf.id):
             await self._link.deliver(shelf, Recover())
-        if agent is None or wanted:
+        if agent is None or wanted or mode or members:
             info = shelf.info()
             agent = agent or info.agent
             if wanted and wanted != info.repos:
@@ -75,6 +88,10 @@ class Workspace:
                 raise InvalidInput(
                     f"The conversation {name!r} has other repos ({had}). Use a new name for these."
                 )
+            changes: dict[str, Any] = {"mode": mode, "members": _members(agent, members)}
+            changes = {k: new for k, new in changes.items() if new and new != getattr(info, k)}
+            if changes:
+                await self._link.deliver(shelf, Amend(lambda info: replace(info, **changes)))
         return Chat(self._link, shelf, name, agent)
 
     async def conversations(
@@ -123,6 +140,25 @@ class Workspace:
         await self._stage.store.submit(batch)
         self._stage.roster.remove(self.name, name)
 
+    async def set_rules(self, rules: Sequence[Rule]) -> None:
+        """Replace the workspace's stored guardrail rules. Those given at `open` hold too."""
+        batch = Batch()
+        batch.put(self._catalog.keys.rules, check_rules(rules))
+        await self._stage.store.submit(batch)
+        self._stage.oversight.forget_rules(self.name)
+
+    async def approvals(self) -> list[Approval]:
+        """The questions that wait for an answer, soonest to expire first."""
+        return sorted(self._catalog.approvals(), key=lambda approval: approval.expires_at)
+
+    async def approve(self, approval_id: str, answer: Answer = "once") -> None:
+        """Answer a pending approval with `once`, `always` or `deny`."""
+        if answer not in get_args(Answer):
+            raise InvalidInput(f"The answer is once, always or deny, not {answer!r:.40}.")
+        if (found := self._catalog.approval(digest(approval_id))) is None:
+            raise NotFound(f"No approval {approval_id!r:.60} is pending.")
+        await self._link.deliver(found[0], Decide(approval_id, answer))
+
     async def budget(self, agent: str, month: str | None = None) -> Budget:
         """What the agent's closed runs cost in a month (`2031-04`, UTC), by default this one."""
         check_name("agent's name", agent)
@@ -134,13 +170,15 @@ class Workspace:
         return standing(agent, month, self._catalog.spend(agent, month), cap_cents)
 
     async def delete(self, *, force: bool = False) -> None:
-        """Erase every conversation and stored agent of the workspace. Spend totals stay."""
+        """Erase its conversations, stored agents, rules and worktrees. Spend totals stay."""
         while page := await self.conversations():
             for info in page:
                 chat = Chat(self._link, self._catalog.shelf(info.id), info.name, info.agent)
                 await chat.delete(force=force)
         for stored in self._catalog.agents():
             await self.remove_agent(stored.name)
+        await self.set_rules(())
+        await self._stage.site.reclaim_workspace(str(workspace_id(self.name)), force)
 
     def _only_agent(self, conversation: str) -> str:
         names = self._stage.roster.names(self._stage.store, self.name)
@@ -149,3 +187,7 @@ class Workspace:
                 f"There is no conversation {conversation!r} yet. To create it, name its agent."
             )
         return names[0]
+
+
+def _members(agent: str, others: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((agent, *others))) if others else ()

@@ -1,8 +1,9 @@
 """A conversation, and the messages that people and agents leave in it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Final, Literal
 
 import msgspec
 from msgspec import Struct
@@ -18,12 +19,29 @@ from callboard.domain.limits import (
     check_range,
     plain_json,
 )
+from callboard.domain.modes import Mode
+from callboard.domain.policy import Rule
 from callboard.domain.repo import Repo
+from callboard.domain.runlog import AgentRunLog, WakeReason
 from callboard.domain.text import scrub
+from callboard.domain.todo import Todo
+
+_REQUESTER: Final = re.compile(r"[^<>\x00-\x1f]+ <[^<>\s\x00-\x1f]+@[^<>\s\x00-\x1f]+>")
 
 
-class ConversationInfo(Struct, frozen=True, kw_only=True):
-    """`agent` answers the messages that name no other."""
+class Takeover(Struct, frozen=True):
+    """A person has the conversation. `snapshot` marks the state of the worktrees at the start."""
+
+    by: str | None
+    at: datetime
+    snapshot: str = ""
+
+
+class ConversationInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`agent` answers the messages that name no other.
+
+    Only `members` can be mentioned. If there are none, every agent of the workspace can.
+    """
 
     id: str
     workspace: str
@@ -31,13 +49,35 @@ class ConversationInfo(Struct, frozen=True, kw_only=True):
     agent: str
     created_at: datetime
     repos: tuple[Repo, ...] = ()
+    members: tuple[str, ...] = ()
+    mode: Mode = "chat"
+    rules: tuple[Rule, ...] = ()
+    todo: tuple[Todo, ...] = ()
+    takeover: Takeover | None = None
+
+
+class Wake(Struct, frozen=True, omit_defaults=True):
+    """Why a message wakes an agent, and what it belongs to."""
+
+    reason: WakeReason = "userMessage"
+    goal_id: str | None = None
+    ticket_id: str | None = None
+    pipeline_run_id: str | None = None
+
+
+class Finishing(Struct, frozen=True):
+    """The run may declare its goal complete, which counts only if the `verify` command passes."""
+
+    verify: str | None = None
 
 
 class Message(Struct, frozen=True, kw_only=True, tag="message"):
     """One message of a conversation, where `seq` counts from 1.
 
     An agent's reply has its name in `agent`, and the `run_id` that wrote it. `to` names the agents
-    that the message woke or steered.
+    that the message woke or steered (by `mention` or not), and `prompt` is what they hear if that
+    is not `text`. `wakes_left` is how many more times agents may wake each other before a person
+    speaks. `owner` says that its author owns the server.
     """
 
     type: ClassVar[Literal["message"]] = "message"
@@ -48,12 +88,25 @@ class Message(Struct, frozen=True, kw_only=True, tag="message"):
     agent: str | None = None
     run_id: str | None = None
     to: tuple[str, ...] = ()
+    mention: bool = False
+    prompt: str | None = None
+    wakes_left: int = 0
+    owner: bool = False
     metadata: dict[str, Any] = {}
     attachments: tuple[Attachment, ...] = ()
 
+    @property
+    def requester(self) -> str | None:
+        """The author, if that is written `Name <email>` and so can be credited in a commit."""
+        return self.author if self.author and _REQUESTER.fullmatch(self.author) else None
+
 
 class Draft(Struct, frozen=True):
-    """A message on its way in. Made by `draft`, so it is known to be storable."""
+    """A message on its way in. Made by `draft`, so it is known to be storable.
+
+    It sets the conversation's `mode` if it has one. One that is `alone` must start a run of its
+    own, and is refused while the agent has another. `plain` lets no reply to it wake an agent.
+    """
 
     text: str
     author: str | None = None
@@ -61,15 +114,24 @@ class Draft(Struct, frozen=True):
     metadata: dict[str, Any] = {}
     attachments: tuple[Attachment, ...] = ()
     max_cost_cents: float | None = None
+    mention: bool = False
+    prompt: str | None = None
+    mode: Mode | None = None
+    wake: Wake = Wake()
+    owner: bool = False
+    alone: bool = False
+    plain: bool = False
+    finish: Finishing | None = None
+    retry_of: AgentRunLog | None = None
 
 
 def draft(
     text: str,
-    author: str | None,
-    key: str | None,
-    metadata: Mapping[str, Any] | None,
-    attachments: Sequence[Attachment],
-    max_cost_cents: float | None,
+    author: str | None = None,
+    key: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    attachments: Sequence[Attachment] = (),
+    max_cost_cents: float | None = None,
 ) -> Draft:
     if not isinstance(text, str):
         raise InvalidInput(f"A message is text, not {type(text).__name__}.")

@@ -6,10 +6,12 @@ from typing import Any, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
+from callboard.domain.conversation import Finishing
 from callboard.domain.cost import to_cents
 from callboard.domain.runlog import AgentRunLog, ErrorFamily, Liveness, StopReason
 
 MAX_BARREN_RUNS: Final = 3
+MAX_SUBAGENT_DEPTH: Final = 2
 
 UNKNOWN_OUTCOME: Final = (
     "The runtime crashed while this call was running, so its outcome is unknown. It may or may "
@@ -25,7 +27,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     """What a live run has done so far.
 
     `started` counts the calls of the latest turn that may have begun, and `effects` says whether
-    the last of those has effects.
+    the last of those has effects. `nanocents` includes `delegated_nanocents`, what subagents spent.
     """
 
     turns: int = 0
@@ -37,13 +39,17 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     nanocents: int = 0
+    delegated_nanocents: int = 0
     unpriced: bool = False
     spoke: bool = False
     looping: bool = False
     stalled: bool = False
+    blocked: int = 0
 
     @property
     def liveness(self) -> Liveness:
+        if self.blocked:
+            return "blocked"
         if self.stalled:
             return "stalled"
         if self.looping:
@@ -51,12 +57,22 @@ class Progress(Struct, omit_defaults=True, gc=False):
         return "productive" if self.spoke else "alive"
 
 
+class Delegation(Struct, frozen=True):
+    """What makes a run a subagent: the chain that it works for, and what that asked of it."""
+
+    parent_chain_id: str
+    depth: int
+    prompt: str
+    metadata_seq: int
+
+
 class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A run's log, with what the runtime needs to start, resume or follow it.
 
     A run and the runs that recover it form a chain. They share `chain_id`, the id of the
     first, and `message_seq`, the message that woke it. `after_seq` is the newest message that the
-    conversation had when this run was made.
+    conversation had when this run was made. `spent_nanocents` is the cost of the chain's closed
+    runs.
     """
 
     log: AgentRunLog
@@ -66,10 +82,28 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message_seq: int
     after_seq: int
     cap_nanocents: int | None = None
-    spent_before_nanocents: int = 0
+    spent_nanocents: int = 0
+    recoveries: int = 0
     barren: int = 0
     not_before: float = 0
     stop_requested: bool = False
+    paused: bool = False
+    compact: bool = False
+    finish: Finishing | None = None
+    goal_completed: bool = False
+    delegation: Delegation | None = None
+
+    @property
+    def cap_cents(self) -> float | None:
+        return None if self.cap_nanocents is None else to_cents(self.cap_nanocents)
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.delegation is None else self.delegation.depth
+
+    @property
+    def parent_chain_id(self) -> str | None:
+        return None if self.delegation is None else self.delegation.parent_chain_id
 
 
 class Ending(Struct, frozen=True):
@@ -81,7 +115,7 @@ class Ending(Struct, frozen=True):
     code: str | None = None
     output: Any = None
     missing: str | None = None
-    reply: str = ""
+    reply: str | None = None
 
     @property
     def failed(self) -> bool:
@@ -159,14 +193,19 @@ def successor(
             workspace=log.workspace,
             conversation=log.conversation,
             agent=log.agent,
+            mode=log.mode,
             wake_reason="recovery",
+            goal_id=log.goal_id,
+            ticket_id=log.ticket_id,
+            pipeline_run_id=log.pipeline_run_id,
             started_at=at,
             spawned_by_run_id=log.spawned_by_run_id,
             parent_run_id=log.id,
             attempt=log.attempt + (ending.reason != "shutdown"),
             continuation_summary=f"The run before this one ended after {turns}. {ending.summary}",
         ),
-        spent_before_nanocents=record.spent_before_nanocents + progress.nanocents,
+        spent_nanocents=record.spent_nanocents + progress.nanocents,
+        recoveries=record.recoveries + (ending.reason != "shutdown"),
         barren=barren_after(record, progress, ending),
         not_before=0,
     )

@@ -17,6 +17,10 @@ class Overloaded(CallboardError):
     """A bounded queue is full. Nothing was stored, so the call can be repeated later."""
 
 
+class Busy(CallboardError):
+    """This needs a run of its own, and the agent has a live one in the conversation."""
+
+
 class Unconfirmed(CallboardError):
     """An actor crashed during the call, which may or may not have taken effect."""
 

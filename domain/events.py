@@ -77,6 +77,15 @@ class Error(Struct, frozen=True, tag="error"):
     run_id: str = ""
 
 
+class SandboxViolation(Struct, frozen=True, tag="sandboxViolation"):
+    """What the sandbox kept a child process from doing."""
+
+    type: ClassVar[Literal["sandboxViolation"]] = "sandboxViolation"
+    message: str
+    seq: int = 0
+    run_id: str = ""
+
+
 class Debug(Struct, frozen=True, tag="debug"):
     """Something that the runtime did.
 
@@ -100,4 +109,4 @@ class Done(Struct, frozen=True, tag="done"):
     run_id: str = ""
 
 
-Event = Text | Thinking | ToolCall | ToolResult | Usage | Error | Debug | Done
+Event = Text | Thinking | ToolCall | ToolResult | Usage | Error | SandboxViolation | Debug | Done

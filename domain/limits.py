@@ -23,6 +23,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The bounds and waits that a program may set for its runtime."""
 
     steering_queue: int = 256
+    agent_wakes: int = 20
+    approval_timeout_s: float = 86_400.0
     model_retries: int = 5
     retry_backoff_s: float = 0.5
     recovery_backoff_s: float = 1.0

@@ -35,6 +35,7 @@ class Request(Struct, frozen=True):
     `turn` counts from 0 in each run. The first `stable_chars` of `system` are the same from run to
     run. `memo` belongs to the model: it gets the same dict for as long as `system` and `tools` stay
     the same and `messages` only grows, so it can keep what it has already encoded there.
+    The `purpose` is `summary` when the history is being compacted.
     """
 
     system: str
@@ -47,6 +48,7 @@ class Request(Struct, frozen=True):
     agent: str = ""
     stable_chars: int = 0
     memo: dict[str, Any] = {}
+    purpose: Literal["turn", "summary"] = "turn"
 
 
 class Model(Protocol):

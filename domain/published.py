@@ -31,6 +31,10 @@ class AgentRunCompleted(Published, frozen=True, kw_only=True):
     delivered: bool
     final: bool
     own_nanocents: int
+    top_level: bool = True
+    goal_id: str | None = None
+    ticket_id: str | None = None
+    pipeline_run_id: str | None = None
 
 
 class MessageReceived(Published, frozen=True, kw_only=True):

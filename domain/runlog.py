@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from callboard.domain.modes import Mode
+
 WakeReason = Literal[
     "userMessage", "assignment", "pipelineStep", "childCompleted", "followUp", "recovery"
 ]
@@ -35,7 +37,11 @@ class AgentRunLog(Struct, frozen=True, kw_only=True):
     credential_source: str | None = None
     pid: int | None = None
     log_path: str | None = None
+    mode: Mode = "chat"
     wake_reason: WakeReason = "userMessage"
+    goal_id: str | None = None
+    ticket_id: str | None = None
+    pipeline_run_id: str | None = None
     status: Status = "pending"
     liveness: Liveness = "alive"
     delivered: bool = False

@@ -1,5 +1,6 @@
 """A thread is one agent's append-only history in one conversation. This is how it is read."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Final, overload
@@ -14,6 +15,7 @@ from callboard.domain.limits import HISTORY_WINDOW_CHARS
 
 ATTACHMENT_CHARS: Final = 4_000
 CUT: Final = UserMessage("[The conversation began earlier. Older messages are left out here.]")
+SUMMARY: Final = "[The conversation so far, in summary.]\n"
 WITHHELD: Final = "[Left out, because the model's provider rejected it.]"
 
 
@@ -28,7 +30,14 @@ class Withheld(Struct, frozen=True, tag="withheld"):
     """The provider rejected a request. Leave out what it had not accepted, and all attachments."""
 
 
-Entry = UserMessage | AssistantMessage | ToolResult | Note | Withheld
+class Compacted(Struct, frozen=True, tag="compacted"):
+    """From here on, `summary` stands for all but the last `kept` items before this entry."""
+
+    summary: str
+    kept: int
+
+
+Entry = UserMessage | AssistantMessage | ToolResult | Note | Withheld | Compacted
 
 
 class History(Sequence[HistoryItem]):
@@ -61,7 +70,9 @@ class History(Sequence[HistoryItem]):
 def heard(message: Message) -> UserMessage:
     """How a message of the conversation reads in a thread."""
     speaker = message.agent or message.author
-    text = message.text if speaker is None else f"[{' '.join(speaker.split())}] {message.text}"
+    text = message.prompt or message.text
+    if speaker is not None:
+        text = f"[{' '.join(speaker.split())}] {text}"
     return UserMessage(text, message.attachments)
 
 
@@ -71,7 +82,7 @@ def size_chars(entry: Entry) -> int:
             return len(text) + ATTACHMENT_CHARS * len(attachments)
         case AssistantMessage(parts):
             return sum(map(_part_chars, parts))
-        case Note(text=text):
+        case Note(text=text) | Compacted(summary=text):
             return len(text)
     return 0
 
@@ -87,7 +98,14 @@ def window(newest_first: Iterable[tuple[int, Entry]], whole_from: int) -> list[H
     kept: list[Entry] = []
     turn: list[Entry] = []
     room = HISTORY_WINDOW_CHARS - len(CUT.text)
+    needed = math.inf
     for index, entry in newest_first:
+        if not needed:
+            break
+        if isinstance(entry, Compacted):
+            needed = min(needed, entry.kept)
+        elif not isinstance(entry, Withheld):
+            needed -= 1
         if index < whole_from:
             room -= size_chars(entry)
             if room < 0:
@@ -108,8 +126,16 @@ def extended(items: list[HistoryItem], entry: Entry) -> list[HistoryItem]:
     if isinstance(entry, Withheld):
         accepted = _last_turn(items)
         return [_withheld(item, whole=index > accepted) for index, item in enumerate(items)]
+    if isinstance(entry, Compacted):
+        return [UserMessage(SUMMARY + entry.summary), *items[max(len(items) - entry.kept, 0) :]]
     items.append(UserMessage(entry.text) if isinstance(entry, Note) else entry)
     return items
+
+
+def is_partial(items: Sequence[HistoryItem]) -> bool:
+    """Whether older history has been cut or summarised away."""
+    first = items[0] if items else None
+    return isinstance(first, UserMessage) and first.text.startswith((CUT.text, SUMMARY))
 
 
 def open_calls(items: Sequence[HistoryItem]) -> tuple[list[ToolCall], int]:

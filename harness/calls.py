@@ -5,11 +5,14 @@ from typing import Final
 import anyio
 from msgspec.structs import replace
 
+from callboard.domain.deliverables import MAX_FINDINGS
 from callboard.domain.events import ToolCall, ToolResult
 from callboard.domain.thread import open_calls
 from callboard.harness.seat import Seat
 
 MAX_PARALLEL_CALLS: Final = 16
+
+Admitted = ToolCall | ToolResult
 
 
 async def answer_calls(seat: Seat) -> bool:
@@ -25,20 +28,24 @@ async def answer_calls(seat: Seat) -> bool:
     if not progress.turns:
         for call in calls[place:]:
             journal.output(call)  # They were made in the run that this one recovers.
-    seat.in_tools = True
     while place < len(calls) and not seat.winding_down:
         end = place + 1
         effects = _has_effects(seat, calls[place])
         while not effects and end < len(calls) and not _has_effects(seat, calls[end]):
             end += 1
-        progress.started, progress.effects = end, effects
+        admitted: dict[int, Admitted] = {}
+        for at in range(place, end):
+            admitted[at] = await seat.guard.admit(calls[at], at)
+        if not effects or type(admitted[place]) is ToolCall:
+            progress.started, progress.effects = end, effects
+        seat.in_tools = True
         await journal.commit().wait()
         if end == place + 1:
-            _record(seat, calls[place], await _call(seat, calls[place], place))
+            _record(seat, admitted[place], await _call(seat, admitted[place], place))
         else:
-            await _call_together(seat, calls, range(place, end))
+            await _call_together(seat, admitted)
+        seat.in_tools = False
         place = end
-    seat.in_tools = False
     progress.whole_turns += place == len(calls)
     if progress.effects:
         # The model hears of an effect only when a crash can no longer make it unknown.
@@ -47,41 +54,44 @@ async def answer_calls(seat: Seat) -> bool:
 
 
 def _has_effects(seat: Seat, call: ToolCall) -> bool:
-    tool = seat.tools.get(call.name)
+    tool = seat.kit.tools.get(call.name)
     return tool is not None and not tool.read_only
 
 
-async def _call(seat: Seat, call: ToolCall, place: int) -> ToolResult:
-    tool = seat.tools.get(call.name)
-    if tool is None:
-        offered = ", ".join(seat.tools) or "none"
-        return ToolResult(call.id, f"There is no tool {call.name!r:.80}. Tools: {offered}.", True)
-    return await tool.run(call, seat.context(place))
+async def _call(seat: Seat, call: Admitted, place: int) -> ToolResult:
+    if isinstance(call, ToolResult):
+        return call
+    result = await seat.kit.tools[call.name].run(call, seat.context(place))
+    return await seat.guard.review(call, result, place)
 
 
-async def _call_together(seat: Seat, calls: list[ToolCall], places: range) -> None:
-    waiting = iter(places)
+async def _call_together(seat: Seat, admitted: dict[int, Admitted]) -> None:
+    waiting = iter(admitted.items())
     finished: dict[int, ToolResult] = {}
-    next_place = places.start
+    next_place = min(admitted)
 
     async def worker() -> None:
         nonlocal next_place
-        for place in waiting:
-            finished[place] = await _call(seat, calls[place], place)
+        for place, call in waiting:
+            finished[place] = await _call(seat, call, place)
             while next_place in finished:
-                _record(seat, calls[next_place], finished.pop(next_place))
+                _record(seat, admitted[next_place], finished.pop(next_place))
                 next_place += 1
 
     async with anyio.create_task_group() as workers:
-        for _ in places[:MAX_PARALLEL_CALLS]:
+        for _ in range(min(len(admitted), MAX_PARALLEL_CALLS)):
             workers.start_soon(worker)
 
 
-def _record(seat: Seat, call: ToolCall, result: ToolResult) -> None:
+def _record(seat: Seat, call: Admitted, result: ToolResult) -> None:
     if (content := seat.redact(result.content)) is not result.content:
         result = replace(result, content=content)
-    seat.journal.answer(result)
-    if seat.deliverable is not None and call.name == seat.deliverable.tool and not result.is_error:
-        seat.journal.move_head(
-            deliverable=call.arguments if isinstance(call.arguments, dict) else {}
-        )
+    kit, journal = seat.kit, seat.journal
+    if isinstance(call, ToolCall) and call.name in kit.kept and not result.is_error:
+        earlier = [] if call.name == kit.required else journal.head.handed.get(call.name, [])
+        if len(earlier) < MAX_FINDINGS:
+            arguments = call.arguments if isinstance(call.arguments, dict) else {}
+            journal.move_head(handed={**journal.head.handed, call.name: [*earlier, arguments]})
+        else:
+            result = ToolResult(call.id, f"Not kept: a run reports {MAX_FINDINGS} at most.", True)
+    journal.answer(result)

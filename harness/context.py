@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from callboard.domain.runlog import AgentRunLog
+from callboard.domain.skill import Skill
+
 if TYPE_CHECKING:
+    from callboard.harness.memory import Memory
     from callboard.isolation.workplace import Workplace
 
 T = TypeVar("T")
@@ -23,6 +27,16 @@ class Host(Protocol):
 
     def report(self, call_id: str, text: str) -> None:
         """Send watchers a partial result. Safe to call from the tool pool."""
+
+    @property
+    def memory(self) -> "Memory":
+        """The conversation's messages, and the facts that the agent can see."""
+
+    @property
+    def skills(self) -> Mapping[str, Skill]: ...
+
+    async def delegate(self, call_id: str, prompt: str) -> AgentRunLog:
+        """Have a subagent do this, or wait for the one that this call has already started."""
 
 
 class Context(Struct, frozen=True):

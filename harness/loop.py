@@ -1,67 +1,86 @@
 """The built-in adapter: turn after turn, until the model stops. There is no turn limit."""
 
-from typing import Any
+from typing import Final
 
 import msgspec
 
 from callboard.domain.dispatch import SHUT_DOWN, Ending
-from callboard.domain.events import Debug, ToolResult
 from callboard.domain.history import AssistantMessage
 from callboard.domain.model import ModelError
 from callboard.domain.runlog import ErrorFamily
-from callboard.domain.thread import Note, Withheld
+from callboard.domain.thread import Withheld
 from callboard.harness.calls import answer_calls
+from callboard.harness.compaction import Gauge, compact, hopeless
 from callboard.harness.seat import Seat
-from callboard.harness.turn import explain, take_turn
+from callboard.harness.turn import Bounded, explain, take_turn
+
+MAX_COMPACTIONS_IN_A_ROW: Final = 2
+COMPACTED: Final = Ending("finished", "The history was compacted.")
 
 
 async def work(seat: Seat) -> Ending:
     """Each step starts from the history alone, so a recovered run needs no other path."""
+    gauge, compactions = Gauge(), 0
     while True:
         if not await answer_calls(seat):
             return SHUT_DOWN
         await seat.steer()
-        if (finished := _conclusion(seat)) is not None:
+        if not seat.compaction_due and (finished := _conclusion(seat)) is not None:
             if await seat.may_finish():
                 return finished
-        elif (bound := seat.may_continue()) is not None:
-            return bound
-        else:
+            continue
+        if not await seat.ready():
+            continue
+        try:
+            request = seat.request()
+            if seat.compaction_due or (not compactions and gauge.too_full(seat, request)):
+                if seat.journal.history:
+                    await compact(seat)
+                seat.compaction_due = False
+                compactions += 1
+                continue
             try:
                 await take_turn(seat)
+                compactions = 0
             except ModelError as error:
-                return _failure(seat, error)
+                if error.kind != "tooLong":
+                    raise
+                if compactions >= MAX_COMPACTIONS_IN_A_ROW:
+                    raise hopeless(seat, request) from error
+                seat.compaction_due = True
+        except Bounded as bounded:
+            return bounded.ending
+        except ModelError as error:
+            return _failure(seat, error)
 
 
 def _conclusion(seat: Seat) -> Ending | None:
     """How the run ends, if the model has nothing left to answer."""
-    journal, deliverable = seat.journal, seat.deliverable
-    last = journal.history[-1]
-    handed_in = journal.head.deliverable
-    if isinstance(last, ToolResult) and handed_in is not None and deliverable and deliverable.shape:
-        return _finished(seat, "", handed_in)
-    if not isinstance(last, AssistantMessage) or last.calls:
+    journal, kit = seat.journal, seat.kit
+    if not seat.asked:
+        return COMPACTED
+    last, handed = journal.history[-1], journal.head.handed
+    if kit.output is not None and kit.required in handed:
+        text = last.text if isinstance(last, AssistantMessage) else ""
+    elif isinstance(last, AssistantMessage) and not last.calls:
+        text = last.text
+    else:
         return None
-    text = last.text
-    if deliverable is None:
-        return Ending("finished", text, reply=text)
-    if handed_in is None:
-        handed_in = deliverable.found_in(text)
-    if handed_in is not None:
-        return _finished(seat, text, handed_in)
-    if journal.head.reminded:
-        return Ending("finished", text, reply=text, missing=f"a call to {deliverable.tool}")
-    journal.append(Note("reminder", deliverable.reminder))
-    journal.move_head(reminded=True)
-    journal.emit(Debug("reminder", deliverable.reminder))
-    return None
-
-
-def _finished(seat: Seat, text: str, handed_in: dict[str, Any]) -> Ending:
-    assert seat.deliverable is not None
-    output = seat.deliverable.output(handed_in)
-    text = text or msgspec.json.encode(output).decode()
+    if kit.required is not None and kit.required not in handed:
+        if (arguments := kit.output_in(text)) is not None:
+            handed = {kit.required: [arguments]}
+        elif journal.note("reminder", _reminder(kit.required), once=True):
+            return None
+        else:
+            return Ending("finished", text, reply=text, missing=f"a call to {kit.required}")
+    output = kit.delivery(handed)
+    if not text and kit.output is not None:
+        text = msgspec.json.encode(output).decode()
     return Ending("finished", text, output=output, reply=text)
+
+
+def _reminder(tool: str) -> str:
+    return f"[You have not called {tool}. Your work counts only if you do. Call it now.]"
 
 
 def _failure(seat: Seat, error: ModelError) -> Ending:

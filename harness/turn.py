@@ -1,20 +1,23 @@
 """One turn: stream a reply, try again when that may help, and keep it only if it is whole."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Final
 
 import anyio
 from msgspec.structs import replace
 
+from callboard.domain.dispatch import Ending
 from callboard.domain.errors import CallboardError, StoreError
 from callboard.domain.events import Debug, Text, Thinking, ToolCall, Usage
-from callboard.domain.history import AssistantMessage, Sealed
+from callboard.domain.history import AssistantMessage, Sealed, UserMessage
 from callboard.domain.limits import MAX_CALLS_PER_TURN, MAX_REPLY_CHARS, plain_json
-from callboard.domain.model import ModelError
+from callboard.domain.model import ModelError, Request
 from callboard.domain.text import clip, scrub
 from callboard.harness.seat import Seat
 from callboard.supervision import Backoff
 
+RETRIES_BEFORE_FALLBACK: Final = 2
 MAX_BACKOFF_S: Final = 30.0
 MAX_RETRY_AFTER_S: Final = 600.0
 MAX_TOKENS_PER_CALL: Final = 10**10
@@ -23,22 +26,80 @@ MAX_CENTS_PER_CALL: Final = 1e7
 Parts = list[Text | Thinking | ToolCall | Sealed]
 
 
+class Bounded(Exception):
+    """The run has reached a bound, so there must be no further model call, not even a retry."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
 async def take_turn(seat: Seat) -> None:
     """Add the model's next reply to the history, or raise `ModelError`."""
+    journal = seat.journal
+    parts, usage = await _call_model(seat, seat.request)
+    calls = _named_calls(parts, journal.run_id, journal.progress.turns)
+    journal.append(AssistantMessage(tuple(parts)))
+    journal.progress.turns += 1
+    journal.progress.whole_turns += not calls
+    journal.progress.started, journal.progress.effects = 0, False
+    seat.last_call_tokens = sum(_counts(usage))
+    # Every turn ends in a usage event, which is what marks its deltas as final.
+    journal.meter(usage)
+    for call in calls:
+        journal.output(call)
+
+
+async def ask_aside(seat: Seat, system: str, text: str) -> str:
+    """Have the model write a summary. It is paid for like a turn, but watchers do not see it."""
+    request = seat.request()
+    settings = replace(request.settings, thinking=None)
+    parts, usage = await _call_model(
+        seat,
+        lambda: replace(
+            request,
+            system=system,
+            stable_chars=0,
+            messages=[UserMessage(text)],
+            tools=(),
+            settings=settings,
+            memo={},
+            purpose="summary",
+        ),
+    )
+    seat.journal.meter(usage)
+    if not (summary := AssistantMessage(tuple(parts)).text).strip():
+        raise ModelError("The model gave an empty summary, so the history was left as it is.")
+    return summary
+
+
+async def _call_model(seat: Seat, request: Callable[[], Request]) -> tuple[Parts, Usage]:
+    journal, limits = seat.journal, seat.limits
     failures = 0
     while True:
+        if (bound := seat.may_continue()) is not None:
+            raise Bounded(bound)
+        first_seq = journal.stream.seq + 1
+        usages: list[Usage] = []
         try:
-            return await _attempt(seat)
-        except ModelError as error:
-            if error.kind != "transient" or failures >= seat.limits.model_retries:
+            parts = await _stream(seat, request(), usages)
+            return parts, usages[-1] if usages else _unreported(seat)
+        except BaseException as error:
+            if journal.stream.seq >= first_seq:
+                journal.discard(first_seq, "The reply was not finished.")
+            if usages:
+                journal.meter(usages[-1])
+            if not isinstance(error, ModelError) or error.kind != "transient":
                 raise
-            backoff = Backoff(seat.limits.retry_backoff_s, MAX_BACKOFF_S, jitter=0.5)
-            delay_s = max(
-                backoff.delay_s(failures, seat.random),
-                min(error.retry_after_s or 0, MAX_RETRY_AFTER_S),
-            )
-            why = f"{explain(seat, error)} Trying again in {delay_s:.1f} s."
-        seat.journal.emit(Debug("retry", why))
+            why, retry_after_s = explain(seat, error), error.retry_after_s or 0
+            if failures >= min(RETRIES_BEFORE_FALLBACK, limits.model_retries) and seat.fall_back():
+                journal.emit(Debug("fallback", f"{why} Going on with {seat.model.name}."))
+                failures = 0
+                continue
+            if failures >= limits.model_retries:
+                raise
+        backoff = Backoff(limits.retry_backoff_s, MAX_BACKOFF_S, jitter=0.5)
+        delay_s = max(backoff.delay_s(failures, seat.random), min(retry_after_s, MAX_RETRY_AFTER_S))
+        journal.emit(Debug("retry", f"{why} Trying again in {delay_s:.1f} s."))
         failures += 1
         await anyio.sleep(delay_s)
 
@@ -48,32 +109,9 @@ def explain(seat: Seat, error: object) -> str:
     return clip(seat.redact(scrub(str(error))), 4_000)
 
 
-async def _attempt(seat: Seat) -> None:
+async def _stream(seat: Seat, request: Request, usages: list[Usage]) -> Parts:
     journal = seat.journal
-    first_seq = journal.stream.seq + 1
-    usages: list[Usage] = []
-    try:
-        parts = await _stream(seat, usages)
-    except BaseException:
-        if journal.stream.seq >= first_seq:
-            journal.discard(first_seq, "The reply was not finished.")
-        if usages:
-            journal.meter(usages[-1])
-        raise
-    calls = _named_calls(parts, f"{journal.run_id[-12:]}_{journal.progress.turns}")
-    journal.append(AssistantMessage(tuple(parts)))
-    journal.progress.turns += 1
-    journal.progress.whole_turns += not calls
-    journal.progress.started = 0
-    # Every turn ends in a usage event, which is what marks its deltas as final.
-    journal.meter(usages[-1] if usages else _unreported(seat))
-    for call in calls:
-        journal.output(call)
-
-
-async def _stream(seat: Seat, usages: list[Usage]) -> Parts:
-    journal = seat.journal
-    request = seat.request()
+    shown = request.purpose == "turn"
     parts: Parts = []
     pieces: list[str] = []
     kind: Any = Text
@@ -100,7 +138,7 @@ async def _stream(seat: Seat, usages: list[Usage]) -> Parts:
                 chars += len(text)
                 if chars > MAX_REPLY_CHARS:
                     raise ModelError(f"The reply passed {MAX_REPLY_CHARS:,} characters.", "refused")
-                if journal.delta(kind, text):
+                if shown and journal.delta(kind, text):
                     await journal.commit()
     except (ModelError, StoreError):
         raise
@@ -144,24 +182,28 @@ def _storable(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
         return "(arguments that are not JSON)"
 
 
-def _named_calls(parts: Parts, stem: str) -> list[ToolCall]:
+def _named_calls(parts: Parts, run_id: str, turn: int) -> list[ToolCall]:
     """Give a new id to each call that has none, or that repeats one of its turn."""
     calls: dict[str, ToolCall] = {}
     for place, part in enumerate(parts):
         if isinstance(part, ToolCall):
             if not part.id or part.id in calls:
-                parts[place] = part = replace(part, id=f"call_{stem}_{place}")
+                parts[place] = part = replace(part, id=f"call_{run_id[-12:]}_{turn}_{place}")
             calls[part.id] = part
     return list(calls.values())
 
 
-def _priced(seat: Seat, usage: Usage) -> Usage:
-    counts = (
+def _counts(usage: Usage) -> tuple[int, int, int, int]:
+    return (
         usage.input_tokens,
         usage.output_tokens,
         usage.cache_read_tokens,
         usage.cache_write_tokens,
     )
+
+
+def _priced(seat: Seat, usage: Usage) -> Usage:
+    counts = _counts(usage)
     if not all(type(count) is int and 0 <= count <= MAX_TOKENS_PER_CALL for count in counts):
         raise ModelError(f"The model reported impossible usage: {usage}.")
     cents = seat.model.cents(usage)

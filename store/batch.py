@@ -34,5 +34,11 @@ class Batch:
         """Delete every key with this prefix, including those put in the same commit."""
         self.drops.append(prefix)
 
+    def merge(self, other: "Batch") -> None:
+        self.changes.update(other.changes)
+        self.drops += other.drops
+        self.published += other.published
+        self.bells += other.bells
+
     def publish(self, event: DomainEvent) -> None:
         self.published.append(encode(event))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from callboard.domain.agent import StoredAgent
+from callboard.domain.approval import Approval
 from callboard.domain.budget import Spend
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
+from callboard.domain.policy import Rule
 from callboard.domain.published import DomainEvent
 from callboard.domain.runlog import AgentRunLog
 from callboard.store import keys, rows
@@ -60,6 +62,23 @@ class Catalog:
     def agents(self) -> list[StoredAgent]:
         return [rows.AGENT.decode(value) for _, value in self.store.scan(self.keys.agents)]
 
+    def rules(self) -> tuple[Rule, ...]:
+        return self.store.get(self.keys.rules, rows.RULES) or ()
+
+    def approvals(self) -> Iterator[Approval]:
+        """Those that wait for an answer."""
+        for key, _ in self.store.scan(self.keys.approvals):
+            if (found := self.approval(key[len(self.keys.approvals) :])) is not None:
+                yield found[1]
+
+    def approval(self, id_digest: bytes) -> tuple[Shelf, Approval] | None:
+        conversation_id = self.store.get(self.keys.approvals + id_digest, rows.TEXT)
+        if conversation_id is None:
+            return None
+        shelf = self.shelf(conversation_id)
+        approval = self.store.get(shelf.keys.approvals + id_digest, rows.APPROVAL)
+        return None if approval is None else (shelf, approval)
+
     def spend(self, agent: str, month: str) -> Spend:
         return self.store.get(self.keys.spend(agent, month), rows.SPEND) or Spend()
 
@@ -70,7 +89,15 @@ def workspace_names(store: Store) -> list[str]:
 
 def open_runs(store: Store) -> Iterator[tuple[Shelf, str]]:
     """The shelf and id of every run, in any workspace, that is not closed."""
-    for key, value in store.scan(keys.OPEN_RUNS):
+    return _marked(store, keys.OPEN_RUNS)
+
+
+def active_goals(store: Store) -> Iterator[tuple[Shelf, str]]:
+    return _marked(store, keys.ACTIVE_GOALS)
+
+
+def _marked(store: Store, index: bytes) -> Iterator[tuple[Shelf, str]]:
+    for key, value in store.scan(index):
         workspace = WorkspaceKeys(rows.TEXT.decode(value))
         yield Shelf(store, workspace, key[-32:-16].hex()), key[-16:].hex()
 

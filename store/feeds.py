@@ -9,6 +9,7 @@ from anyio.lowlevel import checkpoint
 from callboard.domain.conversation import Message
 from callboard.domain.events import Done, Event
 from callboard.domain.published import DomainEvent
+from callboard.domain.runlog import AgentRunLog
 from callboard.store import keys
 from callboard.store.catalog import outbox
 from callboard.store.shelf import Shelf
@@ -96,3 +97,15 @@ async def follow_outbox(store: Store, after: int) -> AsyncIterator[list[DomainEv
             await checkpoint()
         else:
             await store.bells.wait(keys.OUTBOX)
+
+
+async def last_log(shelf: Shelf, run_id: str) -> AgentRunLog:
+    """Wait for the closed log of this run, or of the last of those that recover it."""
+    while True:
+        log = shelf.run(run_id).log
+        if log.successor_run_id is not None:
+            run_id = log.successor_run_id
+        elif log.closed:
+            return log
+        else:
+            await shelf.store.bells.wait(run_id)

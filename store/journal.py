@@ -1,6 +1,7 @@
 """The one writer of a live run's thread, events and progress."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Final
 
@@ -10,7 +11,16 @@ from callboard.domain import thread
 from callboard.domain.conversation import Message
 from callboard.domain.cost import to_nanocents
 from callboard.domain.dispatch import Progress, RunRecord
-from callboard.domain.events import Debug, Error, Text, Thinking, ToolCall, ToolResult, Usage
+from callboard.domain.events import (
+    Debug,
+    Error,
+    SandboxViolation,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from callboard.domain.history import AssistantMessage, HistoryItem
 from callboard.store.batch import Batch, encode
 from callboard.store.keys import number
@@ -21,6 +31,8 @@ from callboard.supervision import Promise, System
 
 FLUSH_AFTER_S: Final = 0.035
 MAX_UNSTORED_EVENTS: Final = 1024
+# Subscribers may have seen events that a crash then lost, and their numbers must not come again.
+SEQ_GAP: Final = 1_000_000
 
 
 class Ticker:
@@ -58,13 +70,15 @@ class Journal:
         "_saved_progress",
         "_sounded",
         "_ticker",
+        "excused",
         "head",
         "history",
         "length",
+        "lost",
         "open",
         "output_at",
+        "parent",
         "progress",
-        "rewound",
         "run_id",
         "shelf",
         "stream",
@@ -73,14 +87,22 @@ class Journal:
     )
 
     def __init__(
-        self, shelf: Shelf, record: RunRecord, ticker: Ticker, *, lost: bool = False
+        self,
+        shelf: Shelf,
+        record: RunRecord,
+        ticker: Ticker,
+        parent: "Journal | None" = None,
+        *,
+        lost: bool = False,
     ) -> None:
         """`lost` takes up a run that died along with its journal, in order to close it."""
+        self.parent = parent
+        self.excused = 0
         self.shelf = shelf
         self.run_id = run_id = record.log.id
         self.thread_id = record.thread_id
         self.open = True
-        self.rewound = lost
+        self.lost = lost
         self.output_at = ticker.clock()
         self._ticker = ticker
         self._sounded = False
@@ -92,7 +114,7 @@ class Journal:
         self._load_thread(record)
         if lost:
             first, last = provisional_from(shelf, run_id)
-            self.stream = Stream(shelf, run_id, self.progress, last)
+            self.stream = Stream(shelf, run_id, self.progress, last + SEQ_GAP)
             self.discard(first, "The run died, and what it had not stored is lost.")
         else:
             self.stream = shelf.store.streams[run_id] = Stream(shelf, run_id, self.progress)
@@ -102,8 +124,8 @@ class Journal:
         newest = next(entries, None)
         self.length = 0 if newest is None else newest[0]
         self.head = Head() if newest is None else self.shelf.head(record.thread_id)
-        if self.head.heard_seq < record.message_seq:
-            self.head = Head(self.head.heard_seq, whole_from=self.length + 1)
+        if self.head.chain_id != record.chain_id:
+            self.head = Head(self.head.heard_seq, record.chain_id, self.length + 1)
         self.history: list[HistoryItem] = []
         self.turn_index = 0
         if newest is not None:
@@ -127,7 +149,7 @@ class Journal:
             self._sound()
         self.stream.add(event)
 
-    def emit(self, event: Usage | Error | Debug) -> None:
+    def emit(self, event: Usage | Error | SandboxViolation | Debug) -> None:
         self.touch()
         self.stream.add(event)
 
@@ -140,11 +162,31 @@ class Journal:
         progress.output_tokens += usage.output_tokens
         progress.cache_read_tokens += usage.cache_read_tokens
         progress.cache_write_tokens += usage.cache_write_tokens
-        if usage.cost_cents is None:
-            progress.unpriced = True
-        else:
-            progress.nanocents += to_nanocents(usage.cost_cents)
+        nanocents = to_nanocents(usage.cost_cents or 0)
         self.emit(usage)
+        journal: Journal | None = self
+        while journal is not None:
+            journal.progress.nanocents += nanocents
+            journal.progress.unpriced |= usage.cost_cents is None
+            if journal is not self:
+                journal.progress.delegated_nanocents += nanocents
+            if self.parent is not None:
+                journal.commit()  # One commit has a subagent's spend and its ancestors' totals.
+            journal = journal.parent
+
+    @contextmanager
+    def waiting(self, *, blocked: bool) -> Iterator[None]:
+        """This time is not silence. The run is `blocked` if it waits for a person."""
+        self.excused += 1
+        self.progress.blocked += blocked
+        self.touch()
+        try:
+            yield
+        finally:
+            self.excused -= 1
+            self.progress.blocked -= blocked
+            self.output_at = self._ticker.clock()
+            self.touch()
 
     def stall(self) -> None:
         self.progress.stalled = True
@@ -175,11 +217,25 @@ class Journal:
         self.append(result)
         self.output(result)
 
-    def hear(self, messages: Sequence[Message], through_seq: int, metadata_seq: int) -> None:
+    def hear(self, messages: Sequence[Message], metadata_seq: int) -> None:
         """Move messages from the steering queue into the thread."""
         for message in messages:
             self.append(thread.heard(message))
-        self.move_head(heard_seq=through_seq, metadata_seq=metadata_seq)
+        self.move_head(heard_seq=messages[-1].seq, metadata_seq=metadata_seq)
+
+    def note(self, code: str, text: str, *, once: bool = False) -> bool:
+        """Tell the model something. With `once`, only if this chain has not been told already."""
+        if once:
+            if code in self.head.notes:
+                return False
+            self.move_head(notes=(*self.head.notes, code))
+        self.append(thread.Note(code, text))
+        self.emit(Debug(code, text))
+        return True
+
+    def put(self, key: bytes, value: object) -> None:
+        """Store a row along with whatever the run writes next."""
+        self._batch.put(key, value)
 
     def move_head(self, **changes: Any) -> None:
         self.head = replace(self.head, **changes)
@@ -212,7 +268,7 @@ class Journal:
         """Submit the run's closing batch, with all that is unwritten and the `done` event."""
         self.open = False
         batch.changes.update(self._batch.changes)
-        self.stream.flush(batch, done=True, rewound=self.rewound)
+        self.stream.flush(batch, done=True)
         stored = self.shelf.store.submit(batch)
         stored.on_settled(self._unlist)
         return stored

@@ -11,6 +11,7 @@ from callboard.domain.agent import agent_id, workspace_id
 
 RUNTIME: Final = bytes(16)
 FORMAT: Final = RUNTIME + b"f"
+ACTIVE_GOALS: Final = RUNTIME + b"g"
 OPEN_RUNS: Final = RUNTIME + b"o"
 CURSORS: Final = RUNTIME + b"u"
 WORKSPACES: Final = RUNTIME + b"w"
@@ -51,6 +52,20 @@ class WorkspaceKeys:
     def runs_of(self, agent: str) -> bytes:
         return self.prefix + b"a" + agent_id(self.name, agent).bytes
 
+    @property
+    def approvals(self) -> bytes:
+        return self.prefix + b"q"
+
+    @property
+    def rules(self) -> bytes:
+        return self.prefix + b"y"
+
+    def facts(self, agent: str | None) -> bytes:
+        """What one agent remembers across conversations, or with None, what all of them share."""
+        return (
+            self.prefix + b"f" + (bytes(16) if agent is None else agent_id(self.name, agent).bytes)
+        )
+
     def spend(self, agent: str, month: str) -> bytes:
         return self.prefix + b"s" + agent_id(self.name, agent).bytes + month.encode()
 
@@ -69,6 +84,34 @@ class ConversationKeys:
         self.prefix = prefix = workspace.prefix + b"c" + raw
         self.messages = prefix + b"m"
         self.runs = prefix + b"r"
+
+    @property
+    def approvals(self) -> bytes:
+        return self.prefix + b"q"
+
+    @property
+    def facts(self) -> bytes:
+        return self.prefix + b"f"
+
+    @property
+    def facts_elsewhere(self) -> bytes:
+        """Followed by the key of each fact that was remembered here for a wider scope."""
+        return self.prefix + b"w"
+
+    @property
+    def search_index(self) -> bytes:
+        return self.prefix + b"x"
+
+    @property
+    def goals(self) -> bytes:
+        return self.prefix + b"g"
+
+    @property
+    def active_goals(self) -> bytes:
+        return ACTIVE_GOALS + self.open_runs[len(OPEN_RUNS) :]
+
+    def delegation(self, thread_id: str) -> bytes:
+        return self.prefix + b"d" + bytes.fromhex(thread_id)
 
     def run(self, run_id: str) -> bytes:
         return self.runs + bytes.fromhex(run_id)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from callboard.domain.conversation import ConversationInfo, Message
 from callboard.domain.dispatch import Progress, RunRecord, live_log
 from callboard.domain.errors import NotFound
+from callboard.domain.goal import Goal
 from callboard.domain.runlog import AgentRunLog
 from callboard.domain.thread import Entry
 from callboard.store import rows
@@ -38,6 +39,14 @@ class Shelf:
             raise NotFound("The conversation has been deleted.")
         return info
 
+    def exists(self) -> bool:
+        """False from the moment that its deletion is submitted, so nothing is written after it."""
+        store = self.store
+        return (
+            self.id not in store.erasing
+            and store.get(self.keys.info, rows.CONVERSATION) is not None
+        )
+
     def create(self, batch: Batch, info: ConversationInfo) -> None:
         workspace = self.keys.workspace
         batch.put(self.keys.info, info)
@@ -50,8 +59,11 @@ class Shelf:
         for record in self.runs():
             for key in self._run_indexes(record):
                 batch.delete(key)
+        for key, _ in self.store.scan(self.keys.facts_elsewhere):
+            batch.delete(key[len(self.keys.facts_elsewhere) :])
         batch.delete(self.keys.info)
         batch.delete(workspace.names + digest(info.name))
+        batch.drop(self.keys.active_goals)
         batch.drop(self.keys.prefix)
 
     def messages(
@@ -96,7 +108,7 @@ class Shelf:
     def log(self, record: RunRecord) -> AgentRunLog:
         """The run's log, up to date if the run is live."""
         log = record.log
-        if log.closed:
+        if log.status != "running":
             return log
         stream = self.store.streams.get(log.id)
         return live_log(log, self.progress(log.id) if stream is None else stream.progress)
@@ -118,6 +130,32 @@ class Shelf:
             batch.delete(self.keys.open_runs + bytes.fromhex(run_id))
             batch.delete(self.keys.progress(run_id))
             batch.bells += (run_id, self.keys.open_runs)
+
+    def receipt(self, key: str) -> rows.Receipt | None:
+        return self.store.get(self.keys.receipt(key), rows.RECEIPT)
+
+    def goal(self, goal_id: str) -> Goal | None:
+        return self.store.get(self.keys.goals + bytes.fromhex(goal_id), rows.GOAL)
+
+    def latest_goal(self) -> Goal | None:
+        row = self.store.last(self.keys.goals)
+        return None if row is None else rows.GOAL.decode(row[1])
+
+    def put_goal(self, batch: Batch, goal: Goal) -> None:
+        raw = bytes.fromhex(goal.id)
+        batch.put(self.keys.goals + raw, goal)
+        batch.bells.append(self.keys.open_runs)
+        if goal.status == "active":
+            batch.put(self.keys.active_goals + raw, self.keys.workspace.name)
+        else:
+            batch.delete(self.keys.active_goals + raw)
+
+    def busy(self) -> bool:
+        """Whether a run is open, or a goal is going to start one."""
+        # In this order, since a goal that has become inactive starts no more runs.
+        return bool(
+            self.store.first(self.keys.active_goals) or self.store.first(self.keys.open_runs)
+        )
 
     def head(self, thread_id: str) -> rows.Head:
         return self.store.get(self.keys.head(thread_id), rows.HEAD) or rows.Head()

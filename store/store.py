@@ -47,6 +47,7 @@ class Store:
         self.disk = disk
         self.bells = Bells()
         self.streams: dict[str, Stream] = {}
+        self.erasing: set[str] = set()
         self._closed: CallboardError | None = None
         self._refusal: BaseException | None = StoreError("The store is open for reading only.")
         self._on_pending: Callable[[], None] = lambda: None

@@ -13,6 +13,7 @@ from callboard.domain.events import (
     Done,
     Error,
     Event,
+    SandboxViolation,
     Text,
     Thinking,
     ToolCall,
@@ -46,16 +47,16 @@ class Stream:
         if self._shelf.id in self._bells.awaited:
             self._bells.ring(self._shelf.id)
 
-    def add(self, event: ToolCall | ToolResult | Usage | Error | Debug) -> None:
+    def add(self, event: ToolCall | ToolResult | Usage | Error | SandboxViolation | Debug) -> None:
         self.seq += 1
         self.tail.append(replace(event, seq=self.seq, run_id=self.run_id))
         self._bells.ring(self._shelf.id)
 
-    def flush(self, batch: Batch, *, done: bool = False, rewound: bool = False) -> None:
+    def flush(self, batch: Batch, *, done: bool = False) -> None:
         count = self.seq - self.flushed
         if count or done:
             pieces = _merged(self.tail[len(self.tail) - count :])
-            chunk = rows.Chunk(self.flushed + 1, pieces, done, rewound)
+            chunk = rows.Chunk(self.flushed + 1, pieces, done)
             batch.put(self._key + number(self.seq + done), chunk)
             self.flushed = self.seq
 
@@ -84,8 +85,7 @@ def read_events(shelf: Shelf, run_id: str, after: int) -> list[Event]:
         assert row is not None
         chunk = rows.CHUNK.decode(row[1])
     events = _expanded(chunk, run_id)
-    if not chunk.rewound:
-        del events[: max(after + 1 - chunk.first_seq, 0)]
+    del events[: max(after + 1 - chunk.first_seq, 0)]
     if chunk.done:
         events.append(Done(shelf.run(run_id).log, number_in(row[0]), run_id))
     return events

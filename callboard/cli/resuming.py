@@ -23,7 +23,7 @@ async def resume_all(runtime: Runtime, console: Console) -> bool:
     for log, seen in left.values():
         workspace = runtime.workspace(log.workspace)
         chat = await workspace.conversation(log.conversation)
-        if console.interrupted.is_set() or any(map(runtime._lack, await chat.runs())):
+        if console.interrupted.is_set() or await chat.held():
             continue
         chat = await workspace.conversation(chat.name, agent=log.agent)
         await console.say(f"Resuming {_place(log)}.")
