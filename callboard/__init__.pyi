@@ -1,6 +1,8 @@
 from . import blocking as blocking
 from . import testing as testing
 from .chat import Chat as Chat
+from .config.loading import Config as Config
+from .config.loading import load_config as load_config
 from .domain.agent import Agent as Agent
 from .domain.approval import Approval as Approval
 from .domain.attachments import Attachment as Attachment

@@ -1,0 +1,1 @@
+"""`callboard.toml`: `schema` says what it holds, `document` reads it, `loading` brings it alive."""

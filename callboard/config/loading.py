@@ -1,0 +1,82 @@
+"""From a configuration file to the arguments of `Runtime.open`."""
+
+import os
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from callboard.config.document import Document, read_document
+from callboard.config.schema import AgentEntry
+from callboard.domain.agent import Agent
+from callboard.domain.errors import InvalidInput
+from callboard.domain.repo import Repo
+
+
+class Config(Struct, frozen=True):
+    """`options` are for `Runtime.open`, and `repos` for `conversation`."""
+
+    options: dict[str, Any]
+    repos: tuple[Repo, ...] = ()
+
+
+def load_config(path: str | os.PathLike[str], *, model: str | None = None) -> Config:
+    """Read a file that you trust as you would a script: the modules that it names are imported.
+
+    `model` is for the agents that the file gives none.
+    """
+    return realise(read_document(path), model)
+
+
+def realise(document: Document, model: str | None) -> Config:
+    options = {key: value for key, value in asdict(document.sections).items() if value is not None}
+    model, repos = options.pop("model", model), options.pop("repos")
+    agents = []
+    for entry in document.sections.agents:
+        try:
+            agents.append(_agent(entry, model, document.path.parent))
+        except InvalidInput as error:
+            raise InvalidInput(f"{document.path}, in agents.{entry.name}: {error}") from error
+    return Config(options | {"agents": agents}, repos)
+
+
+def imported(name: str, folder: Path) -> Any:
+    """The object at `module:attribute`. The module may be in `folder`."""
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidInput(f"Cannot load {name!r}, written as module:name: {error}.") from error
+
+
+def _agent(entry: AgentEntry, model: str | None, folder: Path) -> Agent:
+    from callboard.harness.models import check_model_name
+
+    if (model := entry.model or model) is None:
+        raise InvalidInput("It has no `model`.")
+    for name in filter(None, (model, entry.fallback_model)):
+        check_model_name(name)
+    tools = [tool for name in entry.tools for tool in _tools(name, folder)]
+    output = imported(entry.output, folder) if entry.output else None
+    return Agent(**asdict(entry) | {"model": model, "tools": tools, "output": output})
+
+
+def _tools(name: str, folder: Path) -> list[Any]:
+    if ":" in name:
+        found = imported(name, folder)
+        tools = list(found) if isinstance(found, list | tuple) else [found]
+        if not all(map(callable, tools)):
+            raise InvalidInput(f"{name} is not a function or a list of them.")
+        return tools
+    from callboard.harness.coding import coding_tools
+
+    known = {tool.spec.name: [tool] for tool in coding_tools} | {"coding_tools": [*coding_tools]}
+    if name not in known:
+        raise InvalidInput(
+            f"There is no tool {name!r:.80}. Write module:attribute, or one of {', '.join(known)}."
+        )
+    return known[name]
