@@ -55,7 +55,9 @@ def _wake_section(
     if wake is not None and (caller := wake.agent or wake.author) is not None:
         lines.append(f"Called by {'the agent ' if wake.agent else ''}{prompt.line(caller)}.")
         if info.repos and (requester := wake.requester) is not None:
-            lines.append(f"End each commit message with:\nCo-Authored-By: {requester}")
+            lines.append(
+                f"Each commit message ends with this, added for you:\nCo-Authored-By: {requester}"
+            )
     peers = ""
     # A stranger to this conversation is not advertised, unless agents are already calling.
     if log.spawned_by_run_id is None and wake is not None and (info.members or wake.mention):

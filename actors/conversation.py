@@ -103,7 +103,9 @@ class Conversation(Actor[Any]):
 
     def receive(self, message: Any) -> object:
         if not self._exists:
-            if isinstance(message, Idle):
+            if isinstance(message, Idle) and self._shelf.id in self._stage.store.erasing:
+                self.after(self._stage.limits.conversation_idle_s + 0.01, message)
+            elif isinstance(message, Idle):
                 self.stop()
             harmless = isinstance(message, Recover | WindDown)
             return None if harmless else Promise.rejected(NotFound("The conversation is deleted."))

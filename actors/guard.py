@@ -84,6 +84,8 @@ class RunGuard:
     async def permit(self, action: Action, asker: str, call: ToolCall | None) -> str | None:
         """None if the action may go ahead, else why not. `asker` is the same after a recovery."""
         verdict = await self._judge(action)
+        if verdict.decision == "prompt" and self._gateway_will_ask(verdict):
+            return None
         return await self._settle(verdict, asker, call, action.command or "")
 
     async def permit_effect(self, effect: Effect, detail: str) -> str | None:
@@ -100,6 +102,19 @@ class RunGuard:
         if why_not is not None:
             self._log("denied", f"{effect} ({detail}): {why_not}")
         return why_not
+
+    def _gateway_will_ask(self, verdict: Verdict) -> bool:
+        """A push from the sandbox is asked about once, by the gateway, which knows the refs."""
+        seat = self._seat
+        only_pushes = all(
+            each.effect == "gitPush" and each.command and not (each.rule and each.rule.command)
+            for each in verdict.findings
+            if each.decision == "prompt"
+        )
+        approver = self._oversight.approver
+        return bool(
+            only_pushes and approver and seat.ledger.info.repos and seat.stage.site.sandboxed
+        )
 
     async def _judge(self, action: Action) -> Verdict:
         seat = self._seat

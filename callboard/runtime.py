@@ -120,6 +120,7 @@ class Runtime(Workspace):
             tree = system.running(Child("root", partial(Root, stage)))
             await stack.enter_async_context(tree)
             system.ended.on_settled(partial(_tree_ended, store))
+            await store.settled()  # The runs that were lost are now closed, and have successors.
             runtime = cls(Link(stage), DEFAULT_WORKSPACE)
             stack.push_async_callback(_shielded, runtime._wind_down)
             yield runtime

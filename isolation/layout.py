@@ -8,11 +8,10 @@ from callboard.domain.text import scrub
 MAX_GUIDE_BYTES = 32_768
 
 
-def describe_layout(root: Path, cwd: Path, names: list[str], notes: list[str]) -> str:
-    """The folders, `notes`, and each repo's AGENTS.md. Nothing here changes from run to run."""
+def describe_layout(root: Path, cwd: Path, names: list[str]) -> str:
+    """The folders and each repo's AGENTS.md. Nothing here changes from run to run."""
     lines = [f"Your working directory is {cwd}."]
     lines += [f"{root / name} is your private git worktree of the repo {name}." for name in names]
-    lines += notes
     for name in names:
         if guide := _read_guide(root / name, root):
             lines.append(f"\n{name}/AGENTS.md:\n{guide}")

@@ -11,7 +11,6 @@ from msgspec import Struct
 from callboard.domain.errors import IsolationError
 from callboard.isolation.assignment import Assignment
 from callboard.isolation.disk import Folders
-from callboard.isolation.environment import TRAILER_VARIABLE
 from callboard.isolation.layout import describe_layout
 
 if TYPE_CHECKING:
@@ -141,12 +140,8 @@ class Workplace:
         names = [str(repo.name) for repo in self._assignment.repos]
         if not names:
             return ""
-        paths, notes = await self.paths(), []
-        if trailer := self._launcher.env.get(TRAILER_VARIABLE):
-            notes.append(f"Each commit message ends with this trailer, added for you: {trailer}")
-        text = await self._site.blocking(
-            lambda: describe_layout(paths.root, paths.cwd, names, notes)
-        )
+        paths = await self.paths()
+        text = await self._site.blocking(lambda: describe_layout(paths.root, paths.cwd, names))
         return self._site.redact(text)
 
     async def snapshot(self) -> str:

@@ -25,8 +25,8 @@ async def bash(
 ) -> str:
     """Run a shell command in the working directory, and get its stdout and stderr together.
 
-    Each call starts a new shell with no input, so `cd` and variables do not carry over. Of a long
-    output you get the start and the end.
+    Each call starts a new shell with no input, so `cd` and variables do not carry over, and
+    background processes end with the call. Of a long output you get the start and the end.
 
     Args:
         timeout_s: Seconds after which the command is killed.

@@ -162,7 +162,8 @@ async def test_a_goal_killed_in_mid_segment_resumes_with_its_spend(opened):
         """
         async def main():
             model = Script(*[[call("echo", n=n), Usage(cost_cents=100)] for n in range(7)], [die])
-            agent = Agent(name="coder", model=model, tools=[echo], autonomous=True, price=Price(1, 1))
+            free_hand = {"autonomous": True, "price": Price(1, 1)}
+            agent = Agent(name="coder", model=model, tools=[echo], **free_hand)
             async with Runtime.open(DATA, agents=[agent]) as runtime:
                 await (await runtime.conversation("c")).send("/goal Tidy --budget 1200")
                 await runtime.idle()

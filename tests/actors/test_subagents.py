@@ -105,13 +105,15 @@ async def test_after_sigkill_each_subagent_goes_on_where_it_was(opened):
         from tests.actors.test_subagents import family
 
         async def main():
+            later = [lambda: anyio.sleep(0.3), die]
             model = family(
                 Go=Script([call("task", prompt="Slow"), call("task", prompt="Quick")]),
                 Quick=Script(["quick", Usage(cost_cents=1)]),
-                Slow=Script([call("echo", n=1), Usage(cost_cents=2)], [lambda: anyio.sleep(0.3), die]),
+                Slow=Script([call("echo", n=1), Usage(cost_cents=2)], later),
             )
-            async with Runtime.open(DATA, agents=[Agent(name="coder", model=model, tools=[echo])]) as r:
-                await ask(await r.conversation("c"))
+            agent = Agent(name="coder", model=model, tools=[echo])
+            async with Runtime.open(DATA, agents=[agent]) as runtime:
+                await ask(await runtime.conversation("c"))
         """,
     )
     parent, slow = Script(), Script("slow")

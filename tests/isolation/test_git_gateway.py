@@ -6,11 +6,13 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from callboard import IsolationSettings, coding_tools
 from callboard.domain.repo import Repo
 from callboard.isolation.settings import GitHubApp
 from callboard.isolation.worktrees.source import normal_remote
 from tests.isolation.stand_ins import GitHub, serving
 from tests.isolation.support import Guardrails, commit, fingerprint, git, sh, write
+from tests.support import Script, ask, call, events_of
 
 pytestmark = pytest.mark.anyio
 COMMIT = "echo two > app.py && git commit -qam Fix"
@@ -50,14 +52,16 @@ async def test_a_push_with_no_approver_is_denied(either, source, github):
 
 
 async def test_an_approved_push_arrives_as_the_agent_with_the_trailer(either, source, github):
-    ask, requester = Guardrails(), "Asker <asker@example.com>"
-    async with either.run(source, settings=github.settings, ask=ask, requester=requester) as place:
+    rules, requester = Guardrails(), "Asker <asker@example.com>"
+    async with either.run(
+        source, settings=github.settings, ask=rules, requester=requester
+    ) as place:
         write((await place.paths()).cwd, {"large": random.Random(0).randbytes(3_000_000)})
         await sh(place, f"git add large && {PUSH}")
         assert not github.live
         await sh(place, "git push origin HEAD:refs/heads/old HEAD:main && git push origin :old")
     tip, start = (git(github.remote, "rev-parse", name)[:12] for name in ("fix", "fix~"))
-    assert [(effect, detail.split(": ")[1]) for effect, detail in ask.asked] == [
+    assert [(effect, detail.split(": ")[1]) for effect, detail in rules.asked] == [
         ("gitPush", f"create refs/heads/fix at {tip}"),
         ("gitPush", f"move refs/heads/main from {start} to {tip}, create refs/heads/old at {tip}"),
         ("gitPush", f"delete refs/heads/old (at {tip})"),
@@ -151,3 +155,31 @@ async def test_a_push_whose_refs_cannot_be_read_goes_nowhere(host, source, githu
 )
 def test_a_remote_is_reached_over_https_without_the_users_credential(remote):
     assert normal_remote(remote, "/checkout") == "https://github.com/acme/app.git"
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_runs_push_is_put_to_the_approver_once_with_its_refs(
+    boxed, source, github, opened, approved
+):
+    def approver(approval):
+        asked.append((approval.effects, approval.detail))
+        return approved
+
+    asked, model = [], Script(call("bash", command=PUSH), "Done.")
+    isolation = IsolationSettings(**github.settings)
+    async with opened(model, *coding_tools, isolation=isolation, approver=approver) as runtime:
+        chat = await runtime.conversation("c", repos=[source])
+        await ask(chat, author="Asker <asker@example.com>")
+    ((effects, detail),) = asked
+    assert effects == ("gitPush",) and "create refs/heads/fix" in detail
+    pushed = git(github.remote, "log", "--all", "--format=%an|%(trailers)")
+    assert ("coder (agent)|Co-Authored-By: Asker <asker@example.com>" in pushed) == approved
+    assert not github.live
+
+
+async def test_a_run_is_told_of_what_its_sandbox_denied(boxed, source, opened):
+    model = Script(call("bash", command=f"echo x > {source}/planted"), "Done.")
+    async with opened(model, *coding_tools) as runtime:
+        events = await events_of(await (await runtime.conversation("c", repos=[source])).send("Go"))
+    assert "sandboxViolation" in [event.type for event in events]
+    assert not (source / "planted").exists()

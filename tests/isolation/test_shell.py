@@ -143,7 +143,6 @@ async def test_commits_are_by_the_agent_and_credit_the_requester(either, source)
             f"Coder (agent) <{AGENT_ID}@agents.control-center.local>|Coder (agent)|"
             "Co-Authored-By: Asker <asker@example.com>"
         )
-        assert "Co-Authored-By: Asker" in await place.layout()
     explicit = {"GIT_AUTHOR_NAME": "Release bot"}
     async with either.run(source, env=explicit, settings={"agent_email_domain": "x.test"}) as place:
         await sh(place, "git commit --allow-empty -m Again")
