@@ -1,0 +1,1 @@
+"""Outside agents and outside tools: Claude Code, ACP and MCP."""
