@@ -76,7 +76,7 @@ class Chat:
 
         With `replay`, it starts from the conversation's first message.
         """
-        return Feed(ConversationFeed(self._shelf, replay=replay).batches())
+        return Feed(ConversationFeed(self._shelf, replay=replay))
 
     async def stop(self) -> None:
         """Stop every live run, and pause the goal. The conversation stays usable."""

@@ -16,7 +16,7 @@ from callboard.domain.runtree import RunTree, run_tree
 from callboard.domain.transcript import segments
 from callboard.feed import Feed
 from callboard.link import Link
-from callboard.store.feeds import follow_run, last_log, stored_events
+from callboard.store.feeds import RunFeed, last_log, stored_events
 from callboard.store.shelf import Shelf
 
 
@@ -94,11 +94,11 @@ class Run:
         chain_id = self._shelf.run(self.id).chain_id
         return lambda record: record.chain_id == chain_id
 
-    async def _batches(self, after: int) -> AsyncIterator[list[Event]]:
-        async for events in follow_run(self._shelf, self.id, after):
-            if isinstance(done := events[-1], Done) and done.log.output is not None:
-                events[-1] = replace(done, log=typed(self._link, done.log))
-            yield events
+    def _batches(self, after: int) -> AsyncIterator[list[Event]]:
+        return RunFeed(self._shelf, self.id, after, self._typed)
+
+    def _typed(self, log: AgentRunLog) -> AgentRunLog:
+        return typed(self._link, log)
 
 
 class Answered(Run):

@@ -35,7 +35,7 @@ from callboard.isolation.site import IsolationSettings, Site
 from callboard.link import Link
 from callboard.machine import Machine
 from callboard.store.catalog import active_goals, open_runs, workspace_names
-from callboard.store.feeds import follow_outbox
+from callboard.store.feeds import OutboxFeed
 from callboard.store.journal import Ticker
 from callboard.store.store import Store
 from callboard.supervision import Child, Promise, Snapshot, log_crash
@@ -135,7 +135,7 @@ class Runtime(Workspace):
     def published(self, after: int = 0) -> Feed[DomainEvent]:
         """The domain events of all workspaces with a `seq` above `after`. It never ends."""
         check_range("after", after, 0, 2**47)
-        return Feed(follow_outbox(self._stage.store, after))
+        return Feed(OutboxFeed(self._stage.store, after))
 
     async def idle(self) -> Held:
         """Recover every conversation, and wait until no run is open but those that cannot start.

@@ -2,38 +2,41 @@
 
 from collections.abc import Hashable
 
-from callboard.supervision import Promise
+from callboard.supervision import Parking, Promise
 
 
 class Bells:
     """A bell carries no data: whoever wakes reads again. Only bells that are awaited exist."""
 
     def __init__(self) -> None:
-        self.awaited: dict[Hashable, Promise[None]] = {}
-        self._waiters: dict[Promise[None], int] = {}
+        self.awaited: dict[Hashable, Parking] = {}
+        self._promised: dict[Hashable, Promise[None]] = {}
 
     def next_ring(self, name: Hashable) -> Promise[None]:
-        bell = self.awaited.get(name)
-        if bell is None:
-            bell = self.awaited[name] = Promise()
-        return bell
+        """For actors, which have no task to wait with."""
+        promise = self._promised.get(name)
+        if promise is None:
+            promise = self._promised[name] = Promise()
+            self.awaited.setdefault(name, Parking())
+        return promise
 
     async def wait(self, name: Hashable) -> None:
-        bell = self.next_ring(name)
-        self._waiters[bell] = self._waiters.get(bell, 0) + 1
+        parking = self.awaited.get(name)
+        if parking is None:
+            parking = self.awaited[name] = Parking()
         try:
-            await bell.wait()
-        finally:
-            others = self._waiters.pop(bell) - 1
-            if others:
-                self._waiters[bell] = others
-            elif not bell.settled:
-                self.ring(name)  # The last waiter was cancelled, and ringing removes the bell.
+            await parking.park()
+        except BaseException:
+            if not parking and self.awaited.get(name) is parking and name not in self._promised:
+                del self.awaited[name]
+            raise
 
     def ring(self, name: Hashable) -> None:
-        bell = self.awaited.pop(name, None)
-        if bell is not None:
-            bell.resolve(None)
+        parking = self.awaited.pop(name, None)
+        if parking is not None:
+            parking.wake_all()
+            if name in self._promised:
+                self._promised.pop(name).resolve(None)
 
     def ring_all(self) -> None:
         for name in list(self.awaited):

@@ -1,10 +1,11 @@
 """Following a run or a conversation. A follower holds only a cursor, however slow it is."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
-from typing import Final
+from typing import Final, Generic, Self, TypeVar
 
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from callboard.domain.conversation import Message
 from callboard.domain.events import Done, Event
@@ -15,6 +16,8 @@ from callboard.store.catalog import outbox
 from callboard.store.shelf import Shelf
 from callboard.store.store import Store
 from callboard.store.stream import read_events
+
+T = TypeVar("T")
 
 READS_BETWEEN_CHECKPOINTS: Final = 32
 
@@ -29,44 +32,77 @@ def stored_events(shelf: Shelf, run_id: str) -> Iterator[Event]:
         after = events[-1].seq
 
 
-async def follow_run(shelf: Shelf, run_id: str, after: int) -> AsyncIterator[list[Event]]:
-    reads = 0
-    while True:
-        events = read_events(shelf, run_id, after)
+class Follower(Generic[T]):
+    """Gives what is new, a batch at a time. Its cursor moves only as it returns one."""
+
+    __slots__ = ("_bell", "_bells", "_reads")
+
+    def __init__(self, store: Store, bell: Hashable) -> None:
+        self._bells = store.bells
+        self._bell = bell
+        self._reads = 0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[T]:
+        while True:
+            self._reads += 1
+            if self._reads > READS_BETWEEN_CHECKPOINTS:
+                self._reads = 0
+                await checkpoint()
+            if found := self._read():
+                return found
+            if found is None:
+                self._reads = 0
+                await self._bells.wait(self._bell)
+
+    def _read(self) -> list[T] | None:
+        """None means to wait for the bell, and an empty list to read again."""
+        raise NotImplementedError
+
+
+class RunFeed(Follower[Event]):
+    """`present` is applied to the log in the `done` event."""
+
+    __slots__ = ("_after", "_present", "_run_id", "_shelf")
+
+    def __init__(
+        self, shelf: Shelf, run_id: str, after: int, present: Callable[[AgentRunLog], AgentRunLog]
+    ) -> None:
+        super().__init__(shelf.store, shelf.id)
+        self._shelf = shelf
+        self._run_id = run_id
+        self._after: int | None = after
+        self._present = present
+
+    def _read(self) -> list[Event] | None:
+        if self._after is None:
+            raise StopAsyncIteration
+        events = read_events(self._shelf, self._run_id, self._after)
         if not events:
-            if run_id not in shelf.store.streams:
-                shelf.run(run_id)  # Raises if it has been deleted.
-            await shelf.store.bells.wait(shelf.id)
-            continue
+            if self._run_id not in self._shelf.store.streams:
+                self._shelf.run(self._run_id)  # Raises if it has been deleted.
+            return None
         last = events[-1]
-        yield events
+        self._after = last.seq
         if type(last) is Done:
-            return
-        after = last.seq
-        reads += 1
-        if not reads % READS_BETWEEN_CHECKPOINTS:
-            await checkpoint()
+            self._after = None
+            if last.log.output is not None:
+                events[-1] = replace(last, log=self._present(last.log))
+        return events
 
 
-class ConversationFeed:
+class ConversationFeed(Follower[Event | Message]):
     """Messages and runs in the order in which they began, with each run's events as they come."""
 
     def __init__(self, shelf: Shelf, *, replay: bool) -> None:
+        super().__init__(shelf.store, shelf.id)
         self._shelf = shelf
         self._message_seq = 0 if replay else shelf.last_message_seq()
         self._run_id = None if replay else shelf.last_run_id()
         newest = self._run_id or ""
         self._following = {run_id: 0 for run_id in shelf.open_run_ids() if run_id <= newest}
-
-    async def batches(self) -> AsyncIterator[list[Event | Message]]:
-        while True:
-            found = self._read()
-            if found:
-                yield found
-                await checkpoint()
-            elif found is None:
-                self._shelf.info()  # Raises if it has been deleted.
-                await self._shelf.store.bells.wait(self._shelf.id)
 
     def _read(self) -> list[Event | Message] | None:
         shelf = self._shelf
@@ -86,17 +122,21 @@ class ConversationFeed:
         if message is not None and message.run_id not in self._following:
             self._message_seq = message.seq
             return [message]
+        if not self._following:
+            shelf.info()  # Raises if it has been deleted.
         return None
 
 
-async def follow_outbox(store: Store, after: int) -> AsyncIterator[list[DomainEvent]]:
-    while True:
-        if events := list(islice(outbox(store, after), 256)):
-            after = events[-1].seq
-            yield events
-            await checkpoint()
-        else:
-            await store.bells.wait(keys.OUTBOX)
+class OutboxFeed(Follower[DomainEvent]):
+    def __init__(self, store: Store, after: int) -> None:
+        super().__init__(store, keys.OUTBOX)
+        self._store = store
+        self._after = after
+
+    def _read(self) -> list[DomainEvent] | None:
+        events = list(islice(outbox(self._store, self._after), 256))
+        self._after = events[-1].seq if events else self._after
+        return events or None
 
 
 async def last_log(shelf: Shelf, run_id: str) -> AgentRunLog:

@@ -13,6 +13,7 @@ from callboard.supervision.errors import (
 from callboard.supervision.executor import Executor, Hosted, InlineExecutor, ThreadExecutor
 from callboard.supervision.mailbox import Ref
 from callboard.supervision.messages import Ask, DeadLetter, Exited, Snapshot
+from callboard.supervision.parking import Parking
 from callboard.supervision.policy import Backoff, Child, Supervision
 from callboard.supervision.promise import Promise
 from callboard.supervision.source import Source
@@ -34,6 +35,7 @@ __all__ = [
     "Hosted",
     "InlineExecutor",
     "MailboxFull",
+    "Parking",
     "Promise",
     "Ref",
     "Snapshot",

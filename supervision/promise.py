@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
-import anyio
+from callboard.supervision.parking import Parking
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -16,14 +16,14 @@ class Promise(Generic[T]):
     await it, and a waiter that is cancelled leaves it unsettled.
     """
 
-    __slots__ = ("_callbacks", "_event", "_value", "error", "settled")
+    __slots__ = ("_callbacks", "_parking", "_value", "error", "settled")
     _value: T
 
     def __init__(self) -> None:
         self.settled = False
         self.error: BaseException | None = None
         self._callbacks: list[Callable[[Promise[T]], object]] | None = None
-        self._event: anyio.Event | None = None
+        self._parking: Parking | None = None
 
     @staticmethod
     def resolved(value: U) -> "Promise[U]":
@@ -80,9 +80,9 @@ class Promise(Generic[T]):
 
     async def wait(self) -> T:
         if not self.settled:
-            if self._event is None:
-                self._event = anyio.Event()
-            await self._event.wait()
+            if self._parking is None:
+                self._parking = Parking()
+            await self._parking.park()
         return self.result()
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -90,8 +90,8 @@ class Promise(Generic[T]):
 
     def _settle(self) -> None:
         self.settled = True
-        if self._event is not None:
-            self._event.set()
+        if self._parking is not None:
+            self._parking.wake_all()
         if self._callbacks is not None:
             callbacks, self._callbacks = self._callbacks, None
             for callback in callbacks:

@@ -17,6 +17,7 @@ from callboard.supervision.errors import ActorError
 from callboard.supervision.executor import Executor, ThreadExecutor
 from callboard.supervision.mailbox import Ref
 from callboard.supervision.messages import DeadLetter, Snapshot
+from callboard.supervision.parking import Parking
 from callboard.supervision.policy import Child
 from callboard.supervision.promise import Promise
 from callboard.supervision.source import Source
@@ -68,7 +69,7 @@ class System:
         self._root: Cell[Any]
         self._tasks: TaskGroup
         self._steps: deque[Callable[[], object]] = deque()
-        self._pump_asleep: anyio.Event | None = None
+        self._pump_asleep = Parking()
         self._timers = Timers()
         self._alarm = anyio.CancelScope()
         self._alarm_at = math.inf
@@ -122,9 +123,8 @@ class System:
     def defer(self, step: Callable[[], object]) -> None:
         """Have the pump call `step`, which must not raise, after what it already has to do."""
         self._steps.append(step)
-        if self._pump_asleep is not None:
-            self._pump_asleep.set()
-            self._pump_asleep = None
+        if self._pump_asleep:
+            self._pump_asleep.wake_all()
 
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
         """Like `defer`, after a delay."""
@@ -173,8 +173,7 @@ class System:
             if self._steps:
                 await checkpoint()
             else:
-                asleep = self._pump_asleep = anyio.Event()
-                await asleep.wait()
+                await self._pump_asleep.park()
 
     def _take_steps(self) -> None:
         steps = self._steps

@@ -134,3 +134,13 @@ async def test_the_reply_is_published_after_its_run(opened):
         assert (await chat.messages())[received.message_seq - 1].text == "Hello."
     assert (completed.run_id, completed.final, completed.delivered) == (run.id, True, True)
     assert (completed.seq, received.seq, received.run_id) == (1, 2, run.id)
+
+
+async def test_a_feed_goes_on_after_a_wait_for_it_is_cancelled(opened):
+    async with opened(Script([gate := Gate(), "late"])) as runtime:
+        feed = (await (await runtime.conversation("c")).send("Go")).events()
+        assert (await anext(feed)).code == "start"
+        with anyio.move_on_after(0):
+            await anext(feed)
+        gate.open()
+        assert [event.type async for event in feed] == ["text", "usage", "done"]
