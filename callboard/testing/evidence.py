@@ -84,6 +84,16 @@ class Evidence:
         return {c.place: c for c in self.conversations.values() if c.place not in reused}
 
     @cached_property
+    def lives(self) -> list[list[Observation]]:
+        """The observations from each open to the next."""
+        lives: list[list[Observation]] = [[]]
+        for observation in self.observations:
+            if isinstance(observation, seen.Opened):
+                lives.append([])
+            lives[-1].append(observation)
+        return lives
+
+    @cached_property
     def lossless(self) -> bool:
         """Whether every write that the runtime meant to make can be expected on the disk."""
         writer_crashed = any(each.actor.endswith("/writer") for each in self.all(seen.Crashed))

@@ -281,6 +281,19 @@ class Unauthorized(ModelFault, frozen=True):
         return ModelError("401: the key is not valid.", "refused", code="401")
 
 
+class Rejected(ModelFault, frozen=True):
+    """A 400 for something in the messages, which later runs must leave out."""
+
+    rate = 0.02
+
+    @classmethod
+    def draw(cls, random: Random) -> dict[str, Any]:
+        return {}
+
+    async def failure(self, world: "World") -> ModelError:
+        return ModelError("400: a message is not acceptable.", "rejected", code="400")
+
+
 class CutStream(ModelFault, frozen=True):
     async def failure(self, world: "World") -> ModelError:
         return ModelError("The stream ended before the reply was whole.")
@@ -374,6 +387,7 @@ ALL: Final[tuple[type[Fault], ...]] = (
     RateLimit,
     ServerError,
     Unauthorized,
+    Rejected,
     CutStream,
     Silence,
     Garbage,

@@ -32,6 +32,12 @@ class Opened(Observation):
     """A process is opening the runtime."""
 
 
+class Closing(Observation):
+    """The runtime is asked to close, and owes running tools this much time."""
+
+    grace_s: float
+
+
 class Closed(Observation):
     """The runtime closed in good order."""
 
@@ -64,6 +70,13 @@ class Problem(Observation):
 
 
 # Callers
+
+
+class CallFailed(Observation):
+    """A call to the runtime raised an error of this class."""
+
+    error: str
+    message: str
 
 
 class Sending(Observation):

@@ -57,7 +57,7 @@ class Outcome:
         parts = [f"Seed {self.seed}: {count or 'no'} violation{'' if count == 1 else 's'}."]
         parts += [f"  {each}".rstrip() for each in self.violations[:MAX_VIOLATIONS_SHOWN]]
         parts += ["", "faults = [", *(f"    {fault!r}," for fault in self.faults), "]", ""]
-        watched = any("subscriber" in each.message for each in self.violations)
+        watched = any(re.search(r"subscriber\d", each.message) for each in self.violations)
         lines = self._lines(everything or watched)
         if not everything and (extra := len(lines) - MAX_LINES_SHOWN) > 0:
             half = MAX_LINES_SHOWN // 2

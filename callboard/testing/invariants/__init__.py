@@ -21,6 +21,7 @@ Invariant = Callable[[Evidence], Iterable[str] | None]
 
 ALL: Final[tuple[Invariant, ...]] = (
     runs.only_faults_crash_actors,
+    runs.only_faults_fail_calls,
     messages.acknowledged_messages_are_stored_once,
     messages.messages_reach_the_history_once_in_order,
     messages.models_hear_messages_once_in_order,
@@ -35,6 +36,7 @@ ALL: Final[tuple[Invariant, ...]] = (
     runs.acknowledged_logs_are_stored,
     runs.lost_runs_are_recovered,
     runs.stopped_runs_stay_stopped,
+    runs.a_close_costs_nothing,
     costs.costs_add_up,
     costs.caps_hold,
     costs.reactions_take_effect_once,

@@ -15,6 +15,38 @@ def only_faults_crash_actors(evidence: Evidence) -> Iterator[str]:
             yield f"{crash.actor} crashed by itself:\n{crash.error}"
 
 
+def only_faults_fail_calls(evidence: Evidence) -> Iterator[str]:
+    """While nothing has crashed, a call fails only for a full queue or a close."""
+    for life in evidence.lives:
+        kinds = {type(each) for each in life}
+        excused = ("Overloaded", "RuntimeClosed") if seen.Closing in kinds else ("Overloaded",)
+        for each in () if seen.Crashed in kinds else life:
+            if isinstance(each, seen.CallFailed) and each.error not in excused:
+                yield f"Nothing had crashed, but a call raised {each.error}: {each.message}"
+
+
+def a_close_costs_nothing(evidence: Evidence) -> Iterator[str]:
+    """It cuts a tool short only after the grace time, loses no run, and uses up no attempt."""
+    for run in evidence.runs.values():
+        following = evidence.runs.get(run.log.successor_run_id or "")
+        reason = run.log.stop_reason
+        if reason == "shutdown" and following and following.log.attempt != run.log.attempt:
+            yield f"The close cost run {run.log.id} an attempt."
+        if reason == "crash" and evidence.lossless and not evidence.all(seen.Crashed):
+            yield f"Run {run.log.id} was lost, although nothing crashed."
+    ended = {each.call_id for each in evidence.all(seen.ToolEnded)}
+    for life in evidence.lives:
+        last = {type(each): each for each in life}
+        closing, closed = last.get(seen.Closing), last.get(seen.Closed)
+        if not (isinstance(closing, seen.Closing) and closed) or seen.Crashed in last:
+            continue
+        for start in life if closed.at - closing.at < closing.grace_s - 1e-3 else ():
+            if isinstance(start, seen.ToolStarted) and start.effects and start.call_id not in ended:
+                cut = evidence.runs.get(start.run_id)
+                if cut and cut.log.stop_reason == "shutdown":
+                    yield f"The close cut {start.tool} short before its grace time was over."
+
+
 def every_run_closes_with_one_done(evidence: Evidence) -> Iterator[str]:
     for run_id, run in evidence.runs.items():
         events = evidence.events[run_id]

@@ -12,7 +12,7 @@ from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.errors import Overloaded, RuntimeClosed, StoreError, Unconfirmed
 from callboard.runtime import Runtime
 from callboard.testing.faults import SubscriberStalls
-from callboard.testing.observations import Observation, SawPublished
+from callboard.testing.observations import CallFailed, Observation, SawPublished
 from callboard.testing.simulator.handles import ClientChat, Interrupted
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ class Client:
                 if not process.dead:
                     return result
             except (Overloaded, RuntimeClosed, StoreError, Unconfirmed) as error:
+                process.observe(CallFailed(type(error).__name__, str(error)))
                 raise Interrupted(str(error)) from error
             except Exception:
                 if not process.dead:

@@ -14,7 +14,7 @@ from callboard.runtime import Runtime
 from callboard.store.disk import Disk
 from callboard.supervision import InlineExecutor, Promise, Ref, Source, System
 from callboard.testing.faults import Crash, Injected
-from callboard.testing.observations import Closed, Crashed, Died, Observation, Opened
+from callboard.testing.observations import Closed, Closing, Crashed, Died, Observation, Opened
 from callboard.testing.simulator.commits import FaultyExecutor
 
 if TYPE_CHECKING:
@@ -79,6 +79,8 @@ class Process(Machine):
             world.record(Died(f"the runtime gave up: {error_seen}"))
 
     def close(self) -> None:
+        if not (self.dead or self._ending.is_set()):
+            self.world.record(Closing(self.world.limits.shutdown_grace_s))
         self.runtime = None
         self._ending.set()
 
