@@ -1,12 +1,14 @@
 from . import faults as faults
 from . import invariants as invariants
 from . import observations as observations
+from . import provider as provider
 from .campaign import Tally as Tally
 from .evidence import Evidence as Evidence
 from .invariants import Violation as Violation
 from .invariants import judge_directory as judge_directory
 from .outcome import Outcome as Outcome
 from .outcome import SimulationFailed as SimulationFailed
+from .provider import MockProvider as MockProvider
 from .recording import Diverged as Diverged
 from .recording import Recording as Recording
 from .scripted import FunctionModel as FunctionModel

@@ -27,6 +27,8 @@ class StoredConversation:
         self.place = (self.info.workspace, self.info.name)
         self.messages = list(shelf.messages())
         self.runs = list(shelf.runs())
+        goal_ids = dict.fromkeys(run.log.goal_id for run in self.runs)
+        self.goals = {key: shelf.goal(key) for key in goal_ids if key is not None}
         self.events = {run.log.id: list(stored_events(shelf, run.log.id)) for run in self.runs}
         self.threads: dict[str, list[Entry]] = {
             thread_id: [entry for _, entry in shelf.entries(thread_id)][::-1]
@@ -50,6 +52,11 @@ class Evidence:
 
     def all(self, kind: type[T]) -> list[T]:
         return self._by_kind[kind]
+
+    def root(self, run: RunRecord) -> RunRecord:
+        """The top-level run that this one works for, or itself."""
+        above = self.runs.get(run.log.spawned_by_run_id or "")
+        return run if above is None else self.root(above)
 
     @cached_property
     def conversations(self) -> dict[str, StoredConversation]:

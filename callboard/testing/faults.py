@@ -294,6 +294,19 @@ class Rejected(ModelFault, frozen=True):
         return ModelError("400: a message is not acceptable.", "rejected", code="400")
 
 
+class TooLong(ModelFault, frozen=True):
+    """The provider says that the request does not fit, so the history is compacted."""
+
+    rate = 0.03
+
+    @classmethod
+    def draw(cls, random: Random) -> dict[str, Any]:
+        return {"times": _burst(random, 3)}
+
+    async def failure(self, world: "World") -> ModelError:
+        return ModelError("400: the prompt is too long.", "tooLong", code="400")
+
+
 class CutStream(ModelFault, frozen=True):
     async def failure(self, world: "World") -> ModelError:
         return ModelError("The stream ended before the reply was whole.")
@@ -388,6 +401,7 @@ ALL: Final[tuple[type[Fault], ...]] = (
     ServerError,
     Unauthorized,
     Rejected,
+    TooLong,
     CutStream,
     Silence,
     Garbage,

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from callboard.domain.approval import Approval
 from callboard.domain.events import Event
 from callboard.domain.runlog import AgentRunLog
 
@@ -121,6 +122,56 @@ class Waited(Observation):
     log: AgentRunLog
 
 
+class Retrying(Observation):
+    """A retry stores the message that woke the run once more."""
+
+    conversation_id: str
+
+
+class Held(Observation):
+    """The pause of a run, or without one the takeover of the conversation, is acknowledged."""
+
+    conversation_id: str
+    run_id: str | None = None
+
+
+class Releasing(Observation):
+    conversation_id: str
+    run_id: str | None = None
+
+
+class GoalControlled(Observation):
+    """A caller was told that the goal has this status."""
+
+    conversation_id: str
+    goal_id: str
+    status: str
+
+
+class Resuming(Observation):
+    """A caller is about to resume the conversation's goal."""
+
+    conversation_id: str
+
+
+class Asked(Observation):
+    """The approver was asked."""
+
+    approval_id: str
+
+
+class Answering(Observation):
+    """Somebody is about to answer the question on the call `id` of this chain of runs."""
+
+    chain_id: str
+    id: str
+    answer: str
+
+
+class Answered(Observation):
+    approval_id: str
+
+
 class Deleting(Observation):
     conversation_id: str
     workspace: str
@@ -147,6 +198,7 @@ class ModelCalled(Observation):
     conversation: str
     agent: str
     history: list[Item]
+    purpose: str = "turn"
 
 
 class ModelBilled(Observation):
@@ -220,6 +272,10 @@ class SawPublished(Observation):
     subscriber: str
     seq: int
     type: str
+
+
+def answering(approval: Approval, answer: str) -> Answering:
+    return Answering(approval.chain_id, approval.call.id if approval.call else "", answer)
 
 
 def saw(subscriber: str, event: Event, joined_after: int = 0) -> Saw:

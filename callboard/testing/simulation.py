@@ -31,9 +31,9 @@ from callboard.testing.simulator.disk import MemoryDisk
 from callboard.testing.simulator.doubles import Doubles
 from callboard.testing.simulator.scheduler import MAX_ROUNDS, run_seeded
 from callboard.testing.simulator.world import World
-from callboard.testing.workloads import Workload, random_traffic
+from callboard.testing.workloads import ACTS, CAST_ACTS, Workload, random_traffic
 
-DEADLINE_S: Final = 24 * 3600.0
+DEADLINE_S: Final = 7 * 24 * 3600.0
 MAX_SHRINK_RUNS: Final = 200
 
 
@@ -61,7 +61,6 @@ class Simulation:
         make_deps: Callable[[], Any] = lambda: None,
         **options: Any,
     ) -> None:
-        self._own_cast = agents is None
         self.agents = cast.AGENTS if agents is None else tuple(agents)
         if not self.agents or not all(isinstance(each, Agent) for each in self.agents):
             raise InvalidInput("A simulation takes a list of at least one callboard.Agent.")
@@ -69,9 +68,12 @@ class Simulation:
             raise InvalidInput("prompts takes a list of at least one message.")
         if taken := {"deps", "machine"}.intersection(options):
             raise InvalidInput(f"The simulation sets {min(taken)}. For deps, give make_deps.")
-        if self._own_cast:
-            prompts, allow_effects = prompts or cast.SCRIPTS, (*cast.EFFECTS, *allow_effects)
-        self.workload = workload or random_traffic(prompts or ["Hello."])
+        acts = ACTS
+        if agents is None:
+            prompts, acts, options = prompts or cast.SCRIPTS, CAST_ACTS, cast.OPTIONS | options
+            allow_effects = (*cast.EFFECTS, *allow_effects)
+            invariants = (cast.wiping_needs_approval, *invariants)
+        self.workload = workload or random_traffic(prompts or ["Hello."], acts)
         self.invariants = (*ALL_INVARIANTS, *invariants)
         self.kinds = tuple(kinds)
         self.make_deps = make_deps
@@ -80,7 +82,7 @@ class Simulation:
             self.agents, stubs or {}, allow_effects, recording, options.get("tools", ())
         )
         self._limits = limits
-        self._varies = self._own_cast and workload is None
+        self._varies = agents is None and workload is None
 
     def run(self, seed: int = 0, faults: Sequence[Fault] | None = None) -> Outcome:
         """Play one seed on virtual time: with its own random faults, or with just these."""
@@ -140,17 +142,21 @@ class Simulation:
             tally.add(self.shrink(self.run(seed)).check())
         return tally
 
-    def setting(self, random: Random, longest_wait_s: float | None) -> tuple[list[Agent], Limits]:
-        """The agents and limits of one seed."""
-        agents, limits = list(self.agents), self._limits or Limits()
+    def setting(
+        self, random: Random, longest_wait_s: float | None
+    ) -> tuple[list[Agent], dict[str, Any]]:
+        """The agents of one seed, and its other arguments for `Runtime.open`."""
+        agents, options = list(self.agents), self.options
         if self._varies:
             agents = random.sample(agents, random.choice((1, 1, 2)))
-            limits = self._limits or cast.draw_limits(random)
+            options = cast.draw_options(random) | options
+        limits = self._limits or options.get("limits") or Limits()
         if longest_wait_s is not None:
             waits = ("retry_backoff_s", "recovery_backoff_s", "conversation_idle_s")
             cut = {name: min(getattr(limits, name), longest_wait_s / 8) for name in waits}
+            cut["approval_timeout_s"] = min(limits.approval_timeout_s, longest_wait_s)
             limits = replace(limits, **cut)
-        return agents, limits
+        return agents, options | {"limits": limits}
 
     def _judged(self, world: World, disk: MemoryDisk) -> Outcome:
         evidence = Evidence(world.observations, Store(disk), world.deps)

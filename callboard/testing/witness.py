@@ -1,7 +1,7 @@
 """Models and tools that tell what they are asked and what they do, in any process."""
 
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Final
 
 from msgspec.structs import replace
 
@@ -14,12 +14,18 @@ from callboard.harness.tool import Tool, as_tool
 from callboard.testing import observations as seen
 from callboard.testing.observations import Observe
 
+MODEL_FIELDS: Final = ("model", "fallback_model")
+
 
 def witnessed(agent: Agent, observe: Observe) -> Agent:
-    """The agent, reporting to `observe`. Its model must be an object that needs no credentials."""
-    assert not isinstance(agent.model, str)
+    """The agent, reporting to `observe`. Its models must be objects, not names."""
+    models = {
+        field: WitnessModel(model, observe)
+        for field in MODEL_FIELDS
+        if (model := getattr(agent, field)) is not None
+    }
     tools = [each if isinstance(each, str) else WitnessTool(each, observe) for each in agent.tools]
-    return replace(agent, model=WitnessModel(agent.model, observe), tools=tools)
+    return replace(agent, tools=tools, **models)
 
 
 class WitnessModel:
@@ -37,7 +43,7 @@ class WitnessModel:
     def announce(self, request: Request) -> None:
         history = [item_of(each) for each in request.messages]
         where = request.workspace, request.conversation
-        self._observe(seen.ModelCalled(*where, request.agent, history))
+        self._observe(seen.ModelCalled(*where, request.agent, history, request.purpose))
 
     def stream(self, request: Request) -> AsyncIterator[Part]:
         self.announce(request)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from callboard.store.directory import read_only
 from callboard.testing.evidence import Evidence
-from callboard.testing.invariants import calls, costs, messages, runs, subscribers
+from callboard.testing.invariants import calls, costs, messages, oversight, runs, subscribers
 from callboard.testing.observations import Observation, Problem
 
 Invariant = Callable[[Evidence], Iterable[str] | None]
@@ -37,6 +37,12 @@ ALL: Final[tuple[Invariant, ...]] = (
     runs.lost_runs_are_recovered,
     runs.stopped_runs_stay_stopped,
     runs.a_close_costs_nothing,
+    oversight.no_turn_starts_under_a_takeover,
+    oversight.a_paused_run_ends_its_turn_and_waits,
+    oversight.an_answered_question_is_not_asked_again,
+    oversight.subagents_do_their_task_once,
+    oversight.goals_count_each_segment_once,
+    oversight.a_halted_goal_does_no_work,
     costs.costs_add_up,
     costs.caps_hold,
     costs.reactions_take_effect_once,

@@ -13,7 +13,7 @@ from callboard.testing.evidence import Evidence
 
 def costs_add_up(evidence: Evidence) -> Iterator[str]:
     """No more is counted than models billed, and no less unless writes were lost."""
-    own = {run_id: sum(_charges(evidence, run_id)) for run_id in evidence.runs}
+    own = {run_id: sum(charges(evidence, run_id)) for run_id in evidence.runs}
     total = dict(own)
     for run_id, run in evidence.runs.items():
         while run.log.spawned_by_run_id in evidence.runs:
@@ -43,7 +43,7 @@ def caps_hold(evidence: Evidence) -> Iterator[str]:
     """No model call is paid for once a chain of runs has reached its cap."""
     spent: Counter[str] = Counter()
     for run_id, run in evidence.runs.items():
-        for charge in _charges(evidence, run_id) if run.cap_nanocents is not None else ():
+        for charge in charges(evidence, run_id) if run.cap_nanocents is not None else ():
             if charge and spent[run.chain_id] >= (run.cap_nanocents or 0):
                 yield (
                     f"Run {run_id} called its model after spending {to_cents(spent[run.chain_id])} "
@@ -51,6 +51,13 @@ def caps_hold(evidence: Evidence) -> Iterator[str]:
                 )
                 break
             spent[run.chain_id] += charge
+    families: dict[str, list[list[int]]] = defaultdict(list)
+    for run_id, run in evidence.runs.items():
+        families[evidence.root(run).chain_id].append(charges(evidence, run_id))
+    for chain_id, family in families.items():
+        before_last = sum(sum(each) - max(each, default=0) for each in family)
+        if (cap := evidence.runs[chain_id].cap_nanocents) is not None and before_last > cap:
+            yield f"Run {chain_id} and its subagents passed its cap by more than one call each."
 
 
 def reactions_take_effect_once(evidence: Evidence) -> Iterator[str]:
@@ -87,6 +94,6 @@ def reactions_take_effect_once(evidence: Evidence) -> Iterator[str]:
             yield f"In {month}, {agent} was said to cross {told}, with {spend.incidents}."
 
 
-def _charges(evidence: Evidence, run_id: str) -> list[int]:
+def charges(evidence: Evidence, run_id: str) -> list[int]:
     events = evidence.events[run_id]
     return [to_nanocents(each.cost_cents or 0) for each in events if isinstance(each, Usage)]

@@ -28,8 +28,12 @@ def acknowledged_messages_are_stored_once(evidence: Evidence) -> Iterator[str]:
             yield f"{sent.ticket} was given the run {sent.run_id}, which is not stored."
     least = Counter((send[0], texts[send]) for send in runs)
     most = Counter((send[0], text) for send, text in texts.items() if tries[send])
+    retries = Counter(each.conversation_id for each in evidence.all(seen.Retrying))
     for key in dict.fromkeys((send[0], text) for send, text in texts.items()):
-        if key[0] not in evidence.erased and not least[key] <= len(seqs[key]) <= most[key]:
+        extra = max(len(seqs[key]) - most[key], 0)
+        retries[key[0]] -= extra
+        lost, doubled = len(seqs[key]) < least[key], extra and retries[key[0]] < 0
+        if key[0] not in evidence.erased and (lost or doubled):
             yield f"{key[1]!r} was acknowledged {least[key]} times and is stored {len(seqs[key])}."
 
     newest: dict[str, int] = defaultdict(int)
@@ -65,7 +69,7 @@ def models_hear_messages_once_in_order(evidence: Evidence) -> Iterator[str]:
     dues: dict[tuple[tuple[str, str], str], list[str]] = {}
     for call in evidence.all(seen.ModelCalled):
         place = call.workspace, call.conversation
-        if place not in evidence.by_name:
+        if place not in evidence.by_name or call.purpose != "turn":
             continue
         said = [item.text for item in call.history if item.role == "user"]
         if strangers := [text for text in said if text in homes and place not in homes[text]]:
@@ -91,7 +95,8 @@ def every_message_is_answered(evidence: Evidence) -> Iterator[str]:
             answered = replies[-1].seq if replies else 0
             texts = given[*conversation.place, agent]
             for message in asked:
-                if message.seq < answered and texts.isdisjoint((heard(message).text, WITHHELD)):
+                words = heard(message).text  # A request for a summary quotes it.
+                if message.seq < answered and not any(words in t or t == WITHHELD for t in texts):
                     yield f"{agent} replied after {message.text!r} without having been given it."
             if asked and asked[-1].seq > answered and not _excused(conversation, agent, asked[-1]):
                 yield f"In {conversation}, no run of {agent} took up {asked[-1].text!r}."
@@ -99,7 +104,7 @@ def every_message_is_answered(evidence: Evidence) -> Iterator[str]:
         for run in conversation.runs:
             log = run.log
             owed = log.stop_reason == "finished" and log.spawned_by_run_id is None
-            if reply_counts[log.id] != owed:
+            if reply_counts[log.id] != owed and not (owed and run.compact and log.turns == 0):
                 yield f"Run {log.id} ({log.stop_reason}) left {reply_counts[log.id]} replies."
 
 
@@ -132,7 +137,10 @@ def _threads(conversation: StoredConversation) -> dict[str, str]:
 
 
 def _due(conversation: StoredConversation, agent: str) -> list[str]:
-    return [heard(each).text for each in conversation.messages if agent in each.to]
+    """Words that were also said to others are left out: a history does not tell the two apart."""
+    overheard = {heard(each).text for each in conversation.messages if agent not in each.to}
+    texts = (heard(each).text for each in conversation.messages if agent in each.to)
+    return [text for text in texts if text not in overheard]
 
 
 def _among(conversation: StoredConversation, thread_id: str, due: list[str]) -> list[str]:
@@ -143,7 +151,7 @@ def _among(conversation: StoredConversation, thread_id: str, due: list[str]) -> 
 def _excused(conversation: StoredConversation, agent: str, message: Message) -> bool:
     """Whether the last run was stopped, or failed after it had taken up the message."""
     runs = [r for r in conversation.runs if r.log.agent == agent and not r.log.spawned_by_run_id]
-    last = runs[-1]
+    last = [r for r in runs if not (r.compact and r.message_seq >= message.seq)][-1]
     if last.stop_requested or last.log.stop_reason == "stopped":
         return True
     due = _due(conversation, agent)

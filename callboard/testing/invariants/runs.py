@@ -77,7 +77,7 @@ def lost_runs_are_recovered(evidence: Evidence) -> Iterator[str]:
         before = evidence.runs.get(log.parent_run_id or "")
         if log.successor_run_id and (not following or following.log.parent_run_id != run_id):
             yield f"Run {run_id} names a successor that does not follow it."
-        if log.wake_reason == "recovery" and (not before or before.log.successor_run_id != run_id):
+        if log.id != run.chain_id and (not before or before.log.successor_run_id != run_id):
             yield f"Run {run_id} recovers a run that does not name it."
         if following or run.stop_requested or log.spawned_by_run_id:
             continue
@@ -87,8 +87,9 @@ def lost_runs_are_recovered(evidence: Evidence) -> Iterator[str]:
 
 
 def stopped_runs_stay_stopped(evidence: Evidence) -> Iterator[str]:
-    """Once a stop is acknowledged, neither the run nor a recovery of it starts a tool."""
+    """Once a stop is acknowledged, no recovery or subagent of the run starts a tool."""
     chain_of = {run_id: run.chain_id for run_id, run in evidence.runs.items()}
+    root_of = {run_id: evidence.root(run).chain_id for run_id, run in evidence.runs.items()}
     known: dict[str, set[str | None]] = defaultdict(set)
     aimed_at: dict[str, set[str | None]] = {}
     stopped: set[str | None] = set()
@@ -100,7 +101,7 @@ def stopped_runs_stay_stopped(evidence: Evidence) -> Iterator[str]:
             aimed_at[each.ticket] = chains - {None}
         elif isinstance(each, seen.Stopped):
             stopped |= aimed_at[each.ticket]
-        elif isinstance(each, seen.ToolStarted) and chain_of.get(each.run_id) in stopped:
+        elif isinstance(each, seen.ToolStarted) and root_of.get(each.run_id) in stopped:
             yield f"Run {each.run_id} called {each.tool} after it had been stopped."
     for run_id, run in evidence.runs.items():
         if run.log.stop_reason == "stopped" and run.log.successor_run_id:

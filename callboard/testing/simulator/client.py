@@ -1,5 +1,6 @@
 """What a workload is given: a caller that outlives the runtime's process and keeps a record."""
 
+import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from itertools import count
@@ -8,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from callboard.domain.agent import DEFAULT_WORKSPACE
-from callboard.domain.errors import Overloaded, RuntimeClosed, StoreError, Unconfirmed
+from callboard.domain.errors import NotFound, Overloaded, RuntimeClosed, StoreError, Unconfirmed
 from callboard.runtime import Runtime
 from callboard.testing.faults import SubscriberStalls
 from callboard.testing.observations import CallFailed, Observation, SawPublished
@@ -36,8 +36,9 @@ class Client:
         self.random = world.random
         self.agents = world.agents
         self.deps = world.deps
-        self.waits: dict[anyio.CancelScope, str] = {}
+        self.waits: list[str] = []
         self._world = world
+        self.holds: set[tuple[str, ...]] = set()
         self._numbers = count(1)
         self._endless: list[anyio.CancelScope] = []
         self.farewells: dict[str, Observation] = {}
@@ -46,9 +47,11 @@ class Client:
         """A handle that stays good across restarts. By default it talks to the first agent."""
         known = (a for a in self.agents if agent in (None, a.name))
         found = next((a for a in known if workspace in (None, a.workspace)), None)
-        if found is not None:
-            agent, workspace = found.name, found.workspace
-        return ClientChat(self, workspace or DEFAULT_WORKSPACE, name, agent or "")
+        if found is None:
+            raise NotFound(
+                f"The simulation has no agent {agent!r} in {workspace or 'any workspace'}."
+            )
+        return ClientChat(self, found.workspace, name, found.name)
 
     def spawn(self, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
         """Run this beside the caller. The workload is over when all such tasks are."""
@@ -64,7 +67,6 @@ class Client:
         with anyio.CancelScope() as scope:
             process.calls[scope] = None
             serving = _serving.set(process)
-            self.waits[scope] = getattr(function, "__qualname__", "a call")
             try:
                 result = await function(process.runtime)
                 if not process.dead:
@@ -75,11 +77,13 @@ class Client:
             except Exception:
                 if not process.dead:
                     raise
+            except anyio.get_cancelled_exc_class() as cancelled:
+                if self._world.overdue:
+                    self.waits.append(_where(cancelled))
+                raise
             finally:
                 _serving.reset(serving)
                 del process.calls[scope]
-                if not self._world.overdue:
-                    del self.waits[scope]
         raise Interrupted("The process died.")
 
     async def insist(self, function: Callable[[Runtime], Awaitable[T]]) -> T:
@@ -150,3 +154,10 @@ class Client:
             self._world.record(farewell)
         for scope in self._endless:
             scope.cancel()
+
+
+def _where(cancelled: BaseException) -> str:
+    """The calls that a task was in, outermost first."""
+    frames = [frame for frame, _ in traceback.walk_tb(cancelled.__traceback__)][1:]
+    ours = (f for f in frames if not f.f_globals["__name__"].startswith(("trio.", "anyio.")))
+    return " > ".join(frame.f_code.co_qualname.replace("<locals>.", "") for frame in ours)

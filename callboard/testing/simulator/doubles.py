@@ -17,7 +17,7 @@ from callboard.harness.context import Context
 from callboard.harness.tool import Tool, as_tool
 from callboard.testing.faults import ModelFault, ToolFault
 from callboard.testing.recording import Diverged, Recording, is_remote
-from callboard.testing.witness import WitnessModel, WitnessTool
+from callboard.testing.witness import MODEL_FIELDS, WitnessModel, WitnessTool
 
 if TYPE_CHECKING:
     from callboard.testing.simulator.process import Process
@@ -46,20 +46,24 @@ class Doubles:
             raise InvalidInput(f"No agent has a tool named {min(unknown)!r} to stub or allow.")
 
     def agent(self, agent: Agent, process: "Process") -> Agent:
-        model, tools = self._parts[agent.workspace, agent.name]
+        models, tools = self._parts[agent.workspace, agent.name]
         doubles = [each if isinstance(each, str) else _Tool(each, process) for each in tools]
-        return replace(agent, model=_Model(model, process), tools=doubles)
+        return replace(agent, tools=doubles, **{k: _Model(v, process) for k, v in models.items()})
 
-    def _prepare(self, agent: Agent) -> tuple[Model, list[Tool[..., object] | str]]:
-        model = agent.model
+    def _prepare(self, agent: Agent) -> tuple[dict[str, Model], list[Tool[..., object] | str]]:
+        given = {field: getattr(agent, field) for field in MODEL_FIELDS}
+        models = {k: self._model(agent, model) for k, model in given.items() if model is not None}
+        return models, [self._tool(agent, each) for each in agent.tools]
+
+    def _model(self, agent: Agent, model: str | Model) -> Model:
         if self._recording is not None:
-            model = self._recording.model(model)
-        elif isinstance(model, str) or is_remote(model):
+            return self._recording.model(model)
+        if isinstance(model, str) or is_remote(model):
             raise InvalidInput(
                 f"Agent {agent.name!r} has a real model. Give it a FunctionModel, or give the "
                 "simulation recording=Recording(path, record=True) to ask the real one once."
             )
-        return model, [self._tool(agent, each) for each in agent.tools]
+        return model
 
     def _tool(self, agent: Agent, given: Callable[..., Any] | str) -> Tool[..., object] | str:
         tool = self._named(given) if isinstance(given, str) else as_tool(given)

@@ -1,11 +1,13 @@
 """A workload's handles on conversations and runs. Each call is recorded for the invariants."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Final
 
 from callboard.chat import Chat
 from callboard.domain.conversation import Message
-from callboard.domain.errors import NotFound, Overloaded
+from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
+from callboard.domain.goal import Control
 from callboard.domain.runlog import AgentRunLog
 from callboard.run import Run
 from callboard.runtime import Runtime
@@ -13,6 +15,9 @@ from callboard.testing import observations as seen
 
 if TYPE_CHECKING:
     from callboard.testing.simulator.client import Client
+
+
+REFUSALS: Final = (NotFound, Busy, InvalidInput)
 
 
 class Interrupted(Exception):
@@ -33,25 +38,37 @@ class ClientChat:
         """The real handle, for use inside `Client.call`."""
         return await runtime.workspace(self.workspace).conversation(self.name, agent=self.agent)
 
+    async def attempt(self, function: Callable[[Chat], Awaitable[object]]) -> None:
+        """Call `function` once with the real handle, whether it is then interrupted or refused."""
+
+        async def attempt(runtime: Runtime) -> None:
+            await function(await self.open(runtime))
+
+        with suppress(Interrupted, *REFUSALS):
+            await self.client.call(attempt)
+
     async def send(self, text: str, *, key: str | None = None, **more: Any) -> "ClientRun | None":
-        """None if it was not acknowledged: it had no `key`, or the conversation was deleted."""
+        """None if it was not acknowledged: it was refused, or was interrupted and had no `key`."""
         client = self.client
         ticket = client.ticket("send")
         if key is not None:
             ticket = self._tickets.setdefault(key, ticket)
 
-        async def send(runtime: Runtime) -> ClientRun:
+        async def send(runtime: Runtime) -> ClientRun | None:
             chat = await self.open(runtime)
             client.observe(seen.Sending(ticket, chat.id, self.agent, text))
             try:
                 run = await chat.send(text, key=key, **more)
-            except (Overloaded, NotFound) as error:
+            except (Overloaded, *REFUSALS) as error:
                 client.observe(seen.Refused(ticket, chat.id, type(error).__name__))
                 raise
+            if not run.id:  # A command that is answered at once stores no message.
+                client.observe(seen.Refused(ticket, chat.id, "answered"))
+                return None
             client.observe(seen.Sent(ticket, chat.id, run.id))
             return ClientRun(self, chat.id, run.id)
 
-        with suppress(Interrupted, NotFound):
+        with suppress(Interrupted, *REFUSALS):
             return await (client.call if key is None else client.insist)(send)
         return None
 
@@ -81,6 +98,33 @@ class ClientChat:
 
         with suppress(NotFound):
             await self.client.insist(delete)
+
+    def taken_over(self) -> AbstractAsyncContextManager[None]:
+        """Take the conversation over for the length of the block, unless somebody else has."""
+        client = self.client
+
+        async def take_over(runtime: Runtime) -> None:
+            chat = await self.open(runtime)
+            await chat.take_over()
+            client.observe(seen.Held(chat.id))
+
+        async def hand_back(runtime: Runtime) -> None:
+            chat = await self.open(runtime)
+            client.observe(seen.Releasing(chat.id))
+            await chat.hand_back(client.ticket("note"))
+
+        return _holding(client, (self.workspace, self.name), take_over, hand_back)
+
+    async def control_goal(self, control: Control) -> None:
+        async def control_goal(runtime: Runtime) -> None:
+            chat = await self.open(runtime)
+            if control == "resume":
+                self.client.observe(seen.Resuming(chat.id))
+            goal = await chat.control_goal(control)
+            self.client.observe(seen.GoalControlled(chat.id, goal.id, goal.status))
+
+        with suppress(*REFUSALS):
+            await self.client.insist(control_goal)
 
     def follow(self) -> None:
         """Read the conversation from its start until the end, and anew after each interruption."""
@@ -139,6 +183,30 @@ class ClientRun:
         with suppress(NotFound):
             await self._client.insist(stop)
 
+    async def retry(self) -> "ClientRun | None":
+        async def retry(runtime: Runtime) -> ClientRun:
+            run = await self.open(runtime)
+            self._client.observe(seen.Retrying(self._conversation_id))
+            return ClientRun(self._chat, self._conversation_id, (await run.retry()).id)
+
+        with suppress(Interrupted, *REFUSALS):
+            return await self._client.call(retry)
+        return None
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Pause the run for the length of the block, unless somebody has paused one here."""
+        client = self._client
+
+        async def pause(runtime: Runtime) -> None:
+            await (await self.open(runtime)).pause()
+            client.observe(seen.Held(self._conversation_id, self.id))
+
+        async def resume(runtime: Runtime) -> None:
+            client.observe(seen.Releasing(self._conversation_id, self.id))
+            await (await self.open(runtime)).resume()
+
+        return _holding(client, (self._conversation_id,), pause, resume)
+
     def follow(self, after: int = 0, *, reconnect_every: int | None = None) -> None:
         """Read the run's events up to `done`, resuming after each interruption."""
         client = self._client
@@ -160,3 +228,22 @@ class ClientRun:
                         assert done, f"The events of run {self.id} ended without `done`."
 
         client.subscribe(read_run, endless=False)
+
+
+@asynccontextmanager
+async def _holding(
+    client: "Client",
+    what: tuple[str, ...],
+    hold: Callable[[Runtime], Awaitable[None]],
+    release: Callable[[Runtime], Awaitable[None]],
+) -> AsyncIterator[None]:
+    if what in client.holds:
+        yield
+        return
+    client.holds.add(what)
+    with suppress(NotFound):
+        await client.insist(hold)
+    yield
+    with suppress(*REFUSALS):
+        await client.insist(release)
+    client.holds.remove(what)

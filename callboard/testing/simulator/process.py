@@ -165,9 +165,11 @@ def _die() -> None:
 
 def _injected(error: BaseException | None) -> bool:
     """An actor that waits for the store while its writer ends is told so with these two errors."""
-    while error is not None and not isinstance(error, Injected | StoreError | RuntimeClosed):
-        error = error.__cause__
-    return error is not None
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_injected, error.exceptions))
+    if isinstance(error, Injected | StoreError | RuntimeClosed):
+        return True
+    return error is not None and _injected(error.__cause__)
 
 
 def _root_of(ref: Any) -> Any:

@@ -4,6 +4,7 @@ Trio has no public way to seed its scheduler. These are the two names that it se
 runs under Hypothesis.
 """
 
+import gc
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +54,12 @@ def run_seeded(
         seeded = {"_r": _Shuffler(seed, spinning), "_ALLOW_DETERMINISTIC_SCHEDULING": True}
         before = {name: internals[name] for name in seeded}
         internals.update(seeded)
+        # Trio starts a task for each async generator that is collected, whenever that may be.
+        collecting = gc.isenabled()
+        gc.disable()
         try:
             return Context().run(lambda: trio.run(main, clock=MockClock(autojump_threshold=0)))
         finally:
             internals.update(before)
+            if collecting:
+                gc.enable()

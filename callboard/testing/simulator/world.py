@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 import anyio
 
+from callboard.domain.limits import Limits
 from callboard.supervision import Snapshot
 from callboard.testing.faults import Fault, MomentFault
 from callboard.testing.observations import Observation, Problem
@@ -30,9 +31,9 @@ MAX_OBSERVATIONS: Final = 50_000
 _current: ContextVar["World"] = ContextVar("world")
 
 
-async def sleep(seconds: float) -> None:
-    """For a simulated tool or model: a wait that is cut short when the seed runs in real time."""
-    await _current.get().sleep(seconds)
+def current() -> "World":
+    """For the cast's tools, models and hooks: the world in which they run."""
+    return _current.get()
 
 
 class World:
@@ -61,7 +62,8 @@ class World:
         self.random = Random(f"workload {seed}")
         kinds = simulation.kinds if placed is None else ()
         self.injector = Injector(placed or (), kinds, Random(f"faults {seed}"), self)
-        self.agents, self.limits = simulation.setting(self.random, longest_wait_s)
+        self.agents, self._options = simulation.setting(self.random, longest_wait_s)
+        self.limits: Limits = self._options["limits"]
         self.deps = simulation.make_deps()
         self.epoch = EPOCH
         self.full_until = -math.inf
@@ -82,20 +84,15 @@ class World:
             with self._callers:
                 await self._work(client)
             if self._callers.cancelled_caught:
-                waits = ", ".join(client.waits.values()) or "the workload"
-                self.abandon(f"After {deadline_s:g} s, these have not returned: {waits}.")
+                waits = "\n    ".join(client.waits) or "the workload"
+                self.abandon(f"After {deadline_s:g} s, these have not returned:\n    {waits}")
             self._over = True
             self.process.close()
 
     def options(self, process: Process) -> dict[str, Any]:
         """The arguments of `Runtime.open`."""
         agents = [self.simulation.doubles.agent(agent, process) for agent in self.agents]
-        return {
-            **self.simulation.options,
-            "agents": agents,
-            "limits": self.limits,
-            "deps": self.deps,
-        }
+        return {**self._options, "agents": agents, "deps": self.deps}
 
     # Time
 
