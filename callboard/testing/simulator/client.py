@@ -72,7 +72,8 @@ class Client:
                 if not process.dead:
                     return result
             except (Overloaded, RuntimeClosed, StoreError, Unconfirmed) as error:
-                process.observe(CallFailed(type(error).__name__, str(error)))
+                if process is self._world.process:
+                    process.observe(CallFailed(type(error).__name__, str(error)))
                 raise Interrupted(str(error)) from error
             except Exception:
                 if not process.dead:

@@ -61,7 +61,7 @@ class Process(Machine):
         try:
             async with Runtime.open(world.data, machine=self, **world.options(self)) as runtime:
                 self.actors.ended.on_settled(lambda _: self._ending.set())
-                if not self._ending.is_set():
+                if not (self.dead or self._ending.is_set()):
                     self.runtime = runtime
                     world.opened()
                 await self._ending.wait()

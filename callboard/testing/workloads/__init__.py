@@ -8,7 +8,8 @@ from callboard.testing.workloads import oversight, talk
 from callboard.testing.workloads.person import Person
 
 Workload = Callable[[Client], Awaitable[None]]
-Acts = Mapping[Callable[[Person], Awaitable[None]], float]
+Act = Callable[[Person], Awaitable[None]]
+Acts = Mapping[Act, float]
 
 ACTS: Final[Acts] = {
     talk.send: 3,
@@ -40,17 +41,23 @@ CAST_ACTS: Final[Acts] = {
 
 
 def random_traffic(prompts: Sequence[str], acts: Acts = ACTS) -> Workload:
-    """One to three people, each of whom sends a message and then does a few of the `acts`."""
+    """One to three people, each of whom sends a message and then does a few of the `acts`.
 
-    async def behave(person: Person) -> None:
+    Half of the seeds keep to a handful of acts and prompts, so that rare ones meet each other.
+    """
+
+    async def behave(person: Person, chosen: list[Act]) -> None:
         random = person.random
         await random.choice((talk.send, talk.send_with_key))(person)
-        for act in random.choices(list(acts), list(acts.values()), k=random.randint(1, 4)):
+        for act in random.choices(chosen, [acts[each] for each in chosen], k=random.randint(1, 4)):
             await person.hesitate()
             await act(person)
 
     async def workload(client: Client) -> None:
-        for _ in range(client.random.choice((1, 1, 2, 2, 3))):
-            client.spawn(behave, Person(client, prompts))
+        random, chosen, said = client.random, list(acts), prompts
+        if random.random() < 0.5:
+            chosen, said = random.choices(chosen, k=3), random.choices(prompts, k=2)
+        for _ in range(random.choice((1, 1, 2, 2, 3))):
+            client.spawn(behave, Person(client, said), chosen)
 
     return workload

@@ -7,6 +7,8 @@ from callboard.testing import faults as f
 from callboard.testing import observations as seen
 from callboard.testing.faults import After
 
+CHARGE = {"tool": "charge"}
+
 
 def play(script, *faults, agent="plain", seed=0, then=None):
     async def workload(client):
@@ -116,3 +118,19 @@ def test_a_close_stores_what_waits_behind_a_slow_commit():
         f.Redeploy(at=seen.ModelAnswered),
     )
     assert [each.text for each in evidence.all(seen.ModelAnswered)] == ["m1.0 ", "m1.1 done"]
+
+
+def test_a_delete_is_confirmed_however_slow_its_commit():
+    async def delete(client, chat, run):
+        await run.wait()
+        await chat.delete()
+
+    evidence = play("", f.SlowCommit(40, after=After(seen.Deleting)), then=delete)
+    assert evidence.all(seen.Deleted)[0].at > 40
+    assert not evidence.all(seen.CallFailed)
+
+
+def test_a_subagent_that_is_killed_is_recovered_and_paid_for_once():
+    evidence = play("nest", f.Kill(at=seen.ToolEnded, after=After(seen.ToolStarted, 1, CHARGE)))
+    assert sorted(endings(evidence)) == ["crash"] * 3 + ["finished"] * 3
+    assert [each.tool for each in evidence.all(seen.ToolStarted)].count("charge") == 1

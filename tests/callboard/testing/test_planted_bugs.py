@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from callboard.actors import budget, conversation, detector, steering
+from callboard.actors import budget, conversation, desk, detector, goals, requests, steering
 from callboard.actors.ledger import Ledger
 from callboard.domain import dispatch
 from callboard.domain.events import Debug, ToolResult
@@ -192,6 +192,53 @@ def crash_on_a_nudge_and_hide_behind_supervision(wrap):
     wrap(steering.SteeringQueue, "receive", receive)
 
 
+@caught_by("costs_add_up")
+def publish_a_subagents_spend_twice(wrap):
+    def publish(real, self, event):
+        if isinstance(event, AgentRunCompleted) and not event.top_level:
+            event = replace(event, own_nanocents=event.own_nanocents * 2)
+        real(self, event)
+
+    wrap(Batch, "publish", publish)
+
+
+@caught_by("wiping_needs_approval")
+def take_an_expired_question_for_a_yes(wrap):
+    def receive(real, self, message):
+        if isinstance(message, desk.Expire):
+            message = requests.Decide(message.approval_id, "once")
+        return real(self, message)
+
+    wrap(conversation.Conversation, "receive", receive)
+
+
+@caught_by("no_turn_starts_under_a_takeover")
+def ignore_a_takeover(wrap):
+    wrap(Ledger, "held", lambda real, self, run: run.record.paused)
+
+
+@caught_by("a_paused_run_ends_its_turn_and_waits")
+def ignore_a_pause(wrap):
+    wrap(Ledger, "held", lambda real, self, run: self.info.takeover is not None)
+
+
+@caught_by("goals_count_each_segment_once")
+def forget_what_a_segments_lost_runs_spent(wrap):
+    def after_segment(real, goal, last, now):
+        own = round((last.log.cost_cents or 0) * 10**9)
+        return real(goal, replace(last, spent_nanocents=own), now)
+
+    wrap(goals, "after_segment", after_segment)
+
+
+@caught_by("a_halted_goal_does_no_work")
+def let_a_cancelled_goals_segment_go_on(wrap):
+    def receive(real, self, message):
+        return None if isinstance(message, conversation.StopRuns) else real(self, message)
+
+    wrap(conversation.Conversation, "receive", receive)
+
+
 @pytest.mark.parametrize(("plant", "invariant"), BUGS)
 def test_a_planted_bug_is_caught_within_a_thousand_seeds(plant, invariant, wrap, monkeypatch):
     simulation = Simulation()
@@ -202,7 +249,6 @@ def test_a_planted_bug_is_caught_within_a_thousand_seeds(plant, invariant, wrap,
     plant(wrap)
     seed = next(filter(breaks, range(1000)), None)
     assert seed is not None
-    print("seed", seed)
     monkeypatch.undo()
     assert not breaks(seed)
 
