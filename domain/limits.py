@@ -11,7 +11,7 @@ from callboard.domain.text import scrub
 MAX_NAME_CHARS: Final = 512
 MAX_MESSAGE_CHARS: Final = 4_000_000
 MAX_REPLY_CHARS: Final = 16_000_000
-MAX_CALLS_PER_TURN: Final = 1_000
+MAX_REPLY_PARTS: Final = 4_000
 MAX_ATTACHMENTS: Final = 20
 MAX_METADATA_BYTES: Final = 64 * 1024
 MAX_NESTING: Final = 64

@@ -11,7 +11,7 @@ from callboard.domain.dispatch import Ending
 from callboard.domain.errors import CallboardError, StoreError
 from callboard.domain.events import Debug, Text, Thinking, ToolCall, Usage
 from callboard.domain.history import AssistantMessage, Sealed, UserMessage
-from callboard.domain.limits import MAX_CALLS_PER_TURN, MAX_REPLY_CHARS, plain_json
+from callboard.domain.limits import MAX_REPLY_CHARS, MAX_REPLY_PARTS, plain_json
 from callboard.domain.model import ModelError, Request
 from callboard.domain.text import clip, scrub
 from callboard.harness.seat import Seat
@@ -156,8 +156,8 @@ async def _stream(seat: Seat, request: Request, usages: list[Usage]) -> Parts:
 
 
 def _add_whole(parts: Parts, part: object) -> None:
-    if len(parts) > 4 * MAX_CALLS_PER_TURN:
-        raise ModelError(f"The reply has more than {MAX_CALLS_PER_TURN:,} calls.", "refused")
+    if len(parts) >= MAX_REPLY_PARTS:
+        raise ModelError(f"The reply has more than {MAX_REPLY_PARTS:,} parts.", "refused")
     if type(part) is ToolCall:
         parts.append(ToolCall(scrub(part.id or ""), scrub(part.name), _storable(part.arguments)))
     elif type(part) is Sealed:

@@ -21,6 +21,9 @@ async def run_page(page, namespace):
     for block in BLOCK.finditer(text):
         # The padding makes a traceback name the page's own line.
         source = "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])
+        if "asyncio.run(" in source:  # A whole program, which needs an event loop of its own.
+            await asyncio.to_thread(exec, compile(source, page, "exec"), namespace)
+            continue
         code = compile(source, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         result = eval(code, namespace)
         if inspect.iscoroutine(result):
