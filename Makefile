@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo bench simulate
+.PHONY: setup test lint demo bench simulate chaos released
 
 setup: .venv/ready
 
@@ -27,3 +27,11 @@ bench: setup
 
 simulate: setup
 	$(BIN)/callboard simulate --jobs $(shell getconf _NPROCESSORS_ONLN) $(ARGS)
+
+KILLS ?= 100
+
+chaos: setup
+	$(BIN)/python -m tests.chaos --kills $(KILLS) $(ARGS)
+
+released: setup
+	$(BIN)/python -m tests.store.released

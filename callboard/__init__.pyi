@@ -1,4 +1,5 @@
 from . import blocking as blocking
+from . import maintenance as maintenance
 from . import testing as testing
 from .chat import Chat as Chat
 from .config.loading import Config as Config

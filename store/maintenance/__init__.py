@@ -1,0 +1,1 @@
+"""Checking, copying, exporting and thinning a store. Users call it as `callboard.maintenance`."""
