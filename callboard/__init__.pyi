@@ -58,6 +58,10 @@ from .harness.tool import ToolError as ToolError
 from .harness.tool import tool as tool
 from .isolation.settings import GitHubApp as GitHubApp
 from .isolation.settings import IsolationSettings as IsolationSettings
+from .remote.errors import Forbidden as Forbidden
+from .remote.errors import Unauthorized as Unauthorized
+from .remote.errors import Unreachable as Unreachable
+from .remote.handles import connect as connect
 from .run import Run as Run
 from .runtime import Runtime as Runtime
 from .workspace import Workspace as Workspace

@@ -6,7 +6,7 @@ Every method blocks. `method.future(...)` starts the same call and returns a pyk
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import pykka
 
@@ -17,6 +17,9 @@ from callboard.run import Answered
 from callboard.run import Run as AsyncRun
 from callboard.runtime import Runtime as AsyncRuntime
 from callboard.workspace import Workspace as AsyncWorkspace
+
+if TYPE_CHECKING:
+    from callboard.remote.blocking import Runtime as RemoteRuntime
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -97,6 +100,7 @@ class Run(_Twin):
 
 class Chat(_Twin):
     control_goal = _like(AsyncChat.control_goal)
+    cursor = _like(AsyncChat.cursor)
     delete = _like(AsyncChat.delete)
     explain = _like(AsyncChat.explain)
     goal = _like(AsyncChat.goal)
@@ -197,3 +201,10 @@ _TWINS: dict[type, Callable[[Portal[Any], Any], object]] = {
 def _twin(portal: Portal[Any], value: object) -> object:
     make = _TWINS.get(type(value))
     return value if make is None else make(portal, value)
+
+
+def connect(url: str, **options: Any) -> "RemoteRuntime":
+    """`callboard.connect` for threaded code. Use it in a `with` block, or `close` it."""
+    from callboard.remote.blocking import connect
+
+    return connect(url, **options)

@@ -71,12 +71,20 @@ class Chat:
             checked = replace(checked, owner=bool(owner), plain=not commands)
         return await send(self._link, self._shelf, self.agent, checked)
 
-    def events(self, *, replay: bool = False) -> Feed[Event | Message]:
+    def events(self, *, replay: bool = False, after: str | None = None) -> Feed[Event | Message]:
         """Each new message, and the events of each live and later run. It never ends.
 
-        With `replay`, it starts from the conversation's first message.
+        With `replay`, it starts from the conversation's first message. With `after`, it goes on
+        from that cursor: what `cursor` returned, or the `cursor` of one of the feed's `batches`.
         """
-        return Feed(ConversationFeed(self._shelf, replay=replay))
+        feed = ConversationFeed(self._shelf, replay=replay)
+        if after is not None:
+            feed.seek(after)
+        return Feed(feed)
+
+    async def cursor(self) -> str:
+        """The place where `events` would start now."""
+        return ConversationFeed(self._shelf, replay=False).cursor
 
     async def stop(self) -> None:
         """Stop every live run, and pause the goal. The conversation stays usable."""

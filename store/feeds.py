@@ -1,6 +1,7 @@
 """Following a run or a conversation. A follower holds only a cursor, however slow it is."""
 
-from collections.abc import Callable, Hashable, Iterator
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Final, Generic, Self, TypeVar
 
@@ -8,6 +9,7 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from callboard.domain.conversation import Message
+from callboard.domain.errors import InvalidInput
 from callboard.domain.events import Done, Event
 from callboard.domain.published import DomainEvent
 from callboard.domain.runlog import AgentRunLog
@@ -20,6 +22,7 @@ from callboard.store.stream import read_events
 T = TypeVar("T")
 
 READS_BETWEEN_CHECKPOINTS: Final = 32
+_CURSOR: Final = re.compile(r"[0-9]{1,14}\.([0-9a-f]{32})?(_[0-9a-f]{32}\.[0-9]{1,14})*")
 
 
 def stored_events(shelf: Shelf, run_id: str) -> Iterator[Event]:
@@ -93,6 +96,13 @@ class RunFeed(Follower[Event]):
         return events
 
 
+class Page(list[T]):
+    """A batch of a feed. `cursor` is the place just after it."""
+
+    __slots__ = ("cursor",)
+    cursor: str
+
+
 class ConversationFeed(Follower[Event | Message]):
     """Messages and runs in the order in which they began, with each run's events as they come."""
 
@@ -104,6 +114,26 @@ class ConversationFeed(Follower[Event | Message]):
         newest = self._run_id or ""
         self._following = {run_id: 0 for run_id in shelf.open_run_ids() if run_id <= newest}
 
+    @property
+    def cursor(self) -> str:
+        """The last message, the newest run, and the last `seq` of each run that is not done."""
+        following = "".join(f"_{run_id}.{seq}" for run_id, seq in self._following.items())
+        return f"{self._message_seq}.{self._run_id or ''}{following}"
+
+    def seek(self, cursor: str) -> None:
+        if not isinstance(cursor, str) or not _CURSOR.fullmatch(cursor):
+            raise InvalidInput(f"{cursor!r:.60} is not a conversation's cursor.")
+        (message_seq, newest), *following = (part.split(".") for part in cursor.split("_"))
+        self._message_seq, self._run_id = int(message_seq), newest or None
+        self._following = {run_id: int(seq) for run_id, seq in following}
+        for run_id in self._following:
+            self._shelf.run(run_id)  # Live streams are found by id alone, so it must be of ours.
+
+    def _page(self, items: Iterable[Event | Message]) -> Page[Event | Message]:
+        page = Page(items)
+        page.cursor = self.cursor
+        return page
+
     def _read(self) -> list[Event | Message] | None:
         shelf = self._shelf
         # Read in this order, a reply never overtakes its run, whenever a commit lands.
@@ -114,14 +144,14 @@ class ConversationFeed(Follower[Event | Message]):
                 del self._following[run_id]  # It goes to the back, so each run has its turn.
                 if type(events[-1]) is not Done:
                     self._following[run_id] = events[-1].seq
-                return list(events)
+                return self._page(events)
         if record is not None and record.after_seq <= self._message_seq:
             self._run_id = record.log.id
             self._following[record.log.id] = 0
             return []
         if message is not None and message.run_id not in self._following:
             self._message_seq = message.seq
-            return [message]
+            return self._page([message])
         if not self._following:
             shelf.info()  # Raises if it has been deleted.
         return None

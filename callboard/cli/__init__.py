@@ -12,6 +12,7 @@ COMMANDS: Final = {
     "show": "Print a run's log, transcript and run tree.",
     "resume": "Finish the runs that a crash or a shutdown left open.",
     "store": "Check, back up, export, prune and compact a data directory.",
+    "serve": "Serve the runtime over HTTP, with a web console.",
     "demo": "Watch a scripted agent get steered, nudged, killed and recovered.",
     "simulate": "Run agents under random faults, and check that nothing is lost.",
 }

@@ -1,0 +1,99 @@
+"""Listening, with Hypercorn on trio."""
+
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Final, cast
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+
+from callboard.domain.errors import InvalidInput
+from callboard.remote.finding import announced
+from callboard.runtime import Runtime
+from callboard.server.app import Server
+
+CLOSING_GRACE_S: Final = 3
+_LOOPBACK_FOR: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+logger = logging.getLogger("callboard.server")
+
+
+@asynccontextmanager
+async def serve(
+    runtime: Runtime, server: Server | None = None, *, host: str = "127.0.0.1", port: int = 0
+) -> AsyncIterator[str]:
+    """Serve for as long as the block lasts, and give the URL. Port 0 is any free port."""
+    server = server or Server()
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        bound = socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        raise InvalidInput(f"Cannot listen on {host}, port {port}: {error}.") from error
+    host = _LOOPBACK_FOR.get(host, host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
+    server.allow_host(url.removeprefix("http://"))
+    connections = _Connections(server)
+    with bound:
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound))
+        async with server.serving(runtime), trio.open_nursery() as tasks:
+            tasks.start_soon(connections.accept, listener)
+            try:
+                with announced(runtime._stage.site.data_dir, url, server.keyring.owner_token):
+                    yield url
+            finally:
+                server.close()
+                with trio.CancelScope(shield=True):
+                    await connections.close()
+
+
+class _Connections:
+    """Hypercorn's own accept loop is not used: it waits for ever on a reader that has stalled."""
+
+    def __init__(self, server: Server) -> None:
+        self._app = ASGIWrapper(cast(Any, server))
+        self._context = WorkerContext(None)
+        self._config = config = Config()
+        config.errorlog = logger
+        config.include_server_header = config.include_date_header = False
+        config.keep_alive_timeout = 75
+        config.keep_alive_max_requests = 2**31
+        config.h11_max_incomplete_size = 64 * 1024
+        self._open: set[trio.SocketStream] = set()
+        self._accepting = trio.CancelScope()
+        self._handling = trio.CancelScope(shield=True)
+        self._closed = trio.Event()
+
+    async def accept(self, listener: trio.SocketListener) -> None:
+        try:
+            with self._handling:
+                async with trio.open_nursery() as tasks:
+                    with self._accepting:
+                        await trio.serve_listeners(self._handle, [listener], handler_nursery=tasks)
+        finally:
+            self._closed.set()
+
+    async def close(self) -> None:
+        """Calls in progress get a moment to answer."""
+        self._accepting.cancel()
+        await self._context.terminated.set()
+        with trio.move_on_after(CLOSING_GRACE_S):
+            await self._closed.wait()
+        for stream in self._open:
+            with suppress(OSError):
+                stream.socket.shutdown(socket.SHUT_RDWR)
+        self._handling.cancel()
+        await self._closed.wait()
+
+    async def _handle(self, stream: trio.SocketStream) -> None:
+        self._open.add(stream)
+        try:
+            await TCPServer(self._app, self._config, self._context, *cast(Any, ({}, stream)))
+        except Exception:
+            logger.exception("A connection failed.")
+        finally:
+            self._open.remove(stream)
