@@ -8,11 +8,23 @@ import click
 # `commands/NAME.py` defines `command`, and is imported only when that is invoked.
 COMMANDS: Final = {
     "run": "Give a coding agent a task, and watch and steer it.",
+    "chat": "Talk to agents: steer, pause, take over, approve.",
     "runs": "List runs, newest first.",
     "show": "Print a run's log, transcript and run tree.",
     "resume": "Finish the runs that a crash or a shutdown left open.",
     "store": "Check, back up, export, prune and compact a data directory.",
     "serve": "Serve the runtime over HTTP, with a web console.",
+    "retry": "Send the message that woke a run again.",
+    "approvals": "List the questions that wait for a person.",
+    "approve": "Answer such a question, and let its run go on.",
+    "diff": "Print what was changed in a conversation's worktrees.",
+    "export-branch": "Put those changes on a branch of your own checkout.",
+    "delete": "Erase a conversation and its worktrees.",
+    "prompt": "Print what an agent would be sent, section by section.",
+    "policy": "Explain what the guardrails would decide.",
+    "trust": "Review a callboard.toml, and let it take effect.",
+    "key": "Store or remove a model provider's API key.",
+    "doctor": "Check the sandbox, worktrees, credentials and store.",
     "demo": "Watch a scripted agent get steered, nudged, killed and recovered.",
     "simulate": "Run agents under random faults, and check that nothing is lost.",
 }

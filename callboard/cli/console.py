@@ -1,35 +1,30 @@
 """A person at a terminal, attending to one conversation at a time."""
 
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import cached_property
-from typing import Final
 
 import trio
 
 from callboard.chat import Chat
-from callboard.cli.display import Display
-from callboard.cli.keyboard import typed_lines
+from callboard.cli.following import Follower
+from callboard.cli.keyboard import at_keyboard, typed_lines
+from callboard.cli.reading import Mark
 from callboard.cli.screen import Screen
-from callboard.domain.agent import DEFAULT_WORKSPACE
-from callboard.domain.errors import Overloaded
-from callboard.domain.events import Done, Event
-from callboard.domain.runlog import AgentRunLog
-from callboard.run import Run
+from callboard.cli.sitting import Sitting
 from callboard.workspace import Workspace
-
-FULL_QUEUE_WAIT_S: Final = 0.1
 
 
 class Console:
-    """`interrupted` is set by Ctrl-C. `latest` is the last event shown, from `workspace`."""
+    """`interrupted` is set by Ctrl-C, and `leaving` by other signals. `follower` is the latest."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, unattended: bool = False) -> None:
         self.screen = screen
-        self.display = Display(screen)
+        self.unattended = unattended
+        self.can_ask = not unattended and at_keyboard()
         self.interrupted = trio.Event()
-        self.latest: Event | None = None
-        self.workspace = DEFAULT_WORKSPACE
+        self.leaving = trio.Event()
+        self.follower: Follower | None = None
 
     @cached_property
     def lines(self) -> trio.MemoryReceiveChannel[str]:
@@ -37,70 +32,31 @@ class Console:
 
     async def say(self, text: str) -> None:
         self.screen.notice(text)
-        await self._flush()
+        await self.flush()
 
-    async def attend(
-        self, workspace: Workspace, chat: Chat, run: Run, after: int = 0
-    ) -> AgentRunLog:
-        """Show `run` from past the event `after`, and each later run. Return the last one's log.
+    async def flush(self) -> None:
+        # In a thread, so that a slow reader, such as a pager, does not hold up the runs.
+        await trio.to_thread.run_sync(self.screen.flush, abandon_on_cancel=True)
 
-        Meanwhile each typed line steers, and Ctrl-C stops.
+    async def attend(self, workspace: Workspace, chat: Chat, mark: Mark) -> bool:
+        """Show all that comes after `mark`, until the conversation rests. Return if it went well.
+
+        Meanwhile each typed line answers or steers, and Ctrl-C stops.
         """
-        self.workspace, sending = workspace.name, trio.Lock()
-        async with trio.open_nursery() as tasks:
-            tasks.start_soon(self._steer, chat.send, sending)
-            tasks.start_soon(self._stop_when_interrupted, chat)
-            while True:
-                log = await self._follow(run, after)
-                # A line that came too late to steer has started another run, or is about to.
-                async with sending:
-                    later = [
-                        each.id
-                        for each in await chat.runs()
-                        if each.id > log.id and each.spawned_by_run_id is None
-                    ]
-                    if not later:
-                        tasks.cancel_scope.cancel()
-                        break
-                run, after = await workspace.run(later[0]), 0
-        return log
+        async with Sitting.open(self, workspace, chat, mark) as sitting:
+            async with trio.open_nursery() as tasks:
+                if not self.unattended:
+                    tasks.start_soon(sitting.hear, self.lines)
+                rested = await sitting.rest()
+                tasks.cancel_scope.cancel()
+            return await sitting.conclude() and rested
 
-    async def hear_signals(self, signals: AsyncIterator[int], leave: Callable[[], None]) -> None:
-        """Ctrl-C interrupts, and other signals call `leave`. A further Ctrl-C kills at once."""
+    async def hear_signals(self, signals: AsyncIterator[int]) -> None:
+        """After the first signal, Ctrl-C kills at once."""
         async for number in signals:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             if number == signal.SIGINT:
                 self.interrupted.set()
                 await self.say("Stopping. Press Ctrl-C again to quit at once.")
             else:
-                leave()
-
-    async def _follow(self, run: Run, after: int) -> AgentRunLog:
-        async for events in run.events(after).batches:
-            for event in events:
-                self.display.show(event)
-            self.latest = events[-1]
-            await self._flush()
-        assert isinstance(self.latest, Done)
-        return self.latest.log
-
-    async def _steer(self, send: Callable[[str], Awaitable[Run]], sending: trio.Lock) -> None:
-        async for line in self.lines:
-            while not self.interrupted.is_set():
-                try:
-                    async with sending:
-                        await send(line)
-                except Overloaded:
-                    await trio.sleep(FULL_QUEUE_WAIT_S)
-                else:
-                    await self.say("Queued for the agent's next turn.")
-                    break
-
-    async def _stop_when_interrupted(self, chat: Chat) -> None:
-        await self.interrupted.wait()
-        await chat.stop()
-        await chat.stop()  # A line that was on its way may have started another run.
-
-    async def _flush(self) -> None:
-        # In a thread, so that a slow reader, such as a pager, does not hold up the runs.
-        await trio.to_thread.run_sync(self.screen.flush, abandon_on_cancel=True)
+                self.leaving.set()

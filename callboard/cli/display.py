@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from callboard.cli.deliverables import HANDED_IN, print_deliverable
 from callboard.cli.logs import colour, counted, dollars, outcome, totals
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line, plain
@@ -20,7 +21,7 @@ TAIL_LINES: Final = 4
 MAX_LINE_CHARS: Final = 200
 
 _GUTTER: Final = "  │ "
-_SUBJECTS: Final = ("command", "pattern", "query", "path")
+_SUBJECTS: Final = ("command", "pattern", "query", "path", "prompt", "goal", "summary")
 _BODIES: Final = {
     "old": ("  - ", "red"),
     "new": ("  + ", "green"),
@@ -32,6 +33,10 @@ _NOTES: Final = {
     "doomLoop": ("↻ nudged", "yellow"),
     "reminder": ("↻ reminded", "yellow"),
     "retry": ("↻ retry", "yellow"),
+    "fallback": ("↻ fallback", "yellow"),
+    "approved": ("✓ approved", "green"),
+    "denied": ("✗ denied", "red"),
+    "paused": ("‖ paused", "yellow"),
     "discard": ("✗ discarded", "yellow"),
 }
 
@@ -45,15 +50,23 @@ class _Call:
     shown: list[str] = field(default_factory=list)
 
 
-class Display:
-    """Long arguments and results are abridged, unless `full`. The cost adds up across runs."""
+@dataclass
+class Spent:
+    cents: float | None = 0
 
-    def __init__(self, screen: Screen, *, full: bool = False) -> None:
+    def add(self, cents: float | None) -> None:
+        self.cents = None if cents is None or self.cents is None else self.cents + cents
+
+
+class Display:
+    """Long arguments and results are abridged, unless `full`. The cost adds up in `spent`."""
+
+    def __init__(self, screen: Screen, *, full: bool = False, spent: Spent | None = None) -> None:
         self._screen = screen
         self._full = full
         self._calls: dict[str, _Call] = {}
         self._latest: object = None  # What the last line belongs to: a kind of delta, or a call.
-        self._cents: float | None = 0
+        self._spent = spent or Spent()
 
     def show(self, event: Event) -> None:
         screen = self._screen
@@ -68,7 +81,7 @@ class Display:
             case ToolResult():
                 self._result(event)
             case Usage(cost_cents=cents):
-                self._cents = None if cents is None or self._cents is None else self._cents + cents
+                self._spent.add(cents)
                 self._latest = None
             case Debug(code, message):
                 label, fg = _NOTES.get(code, (f"· {code}", None))
@@ -97,6 +110,8 @@ class Display:
         rest = dict(raw) if isinstance(raw, dict) else {"arguments": raw}
         subject = next((str(rest.pop(key)) for key in _SUBJECTS if key in rest), "")
         bodies = {key: str(rest.pop(key)) for key in _BODIES if key in rest}
+        if call.name in HANDED_IN:  # It is printed whole when the run ends.
+            rest = {}
         first, _, more = subject.partition("\n")
         words = [f"{key}={msgspec.json.encode(value).decode()}" for key, value in rest.items()]
         title = " ".join([call.name, first, *words])
@@ -104,7 +119,8 @@ class Display:
         self._latest = self._calls[call.id] = _Call(title)
         screen.end_line()
         screen.write(f"▸ {title}", fg="cyan", bold=True)
-        screen.write(f"  [{dollars(self._cents)}]\n" if self._cents else "\n", dim=True)
+        cents = self._spent.cents
+        screen.write(f"  [{dollars(cents)}]\n" if cents else "\n", dim=True)
         self._block(_lines(more), "    ", "cyan")
         for key, body in bodies.items():
             self._block(_lines(body), *_BODIES[key])
@@ -139,6 +155,7 @@ class Display:
 
     def _done(self, log: AgentRunLog) -> None:
         screen = self._screen
+        print_deliverable(screen, log)
         screen.line()
         screen.write(f"{'✓' if log.delivered else '✗'} {outcome(log)}", fg=colour(log), bold=True)
         screen.write(f" · {totals(log)}\n", dim=True)

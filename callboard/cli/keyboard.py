@@ -1,5 +1,6 @@
 """The lines that a person types."""
 
+import os
 import signal
 import sys
 import threading
@@ -8,6 +9,14 @@ from contextlib import suppress
 import trio
 
 from callboard.domain.limits import MAX_MESSAGE_CHARS
+
+
+def at_keyboard() -> bool:
+    """Whether stdin is a terminal that this process may read, which a background job's is not."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return os.isatty(0)
 
 
 def typed_lines() -> trio.MemoryReceiveChannel[str]:

@@ -1,7 +1,6 @@
 """Run logs in words: an outcome, a table, a tree."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Final
 
@@ -10,6 +9,7 @@ from msgspec.structs import asdict
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
 from callboard.domain.runlog import AgentRunLog
+from callboard.domain.runtree import RunTree, run_tree
 
 _ENDINGS: Final[dict[str | None, str]] = {
     "stopped": "stopped",
@@ -86,30 +86,19 @@ def print_table(screen: Screen, logs: Sequence[AgentRunLog]) -> None:
         screen.line(line, fg=None if log.delivered else colour(log))
 
 
-def family(logs: Iterable[AgentRunLog], run_id: str) -> list[tuple[str, AgentRunLog]]:
-    """The attempts and subagents around a run, each with the branches that lead to it.
-
-    `logs` are its conversation's, oldest first.
-    """
-    roots: dict[str, str] = {}
-    below: defaultdict[str, list[AgentRunLog]] = defaultdict(list)
-    for log in logs:
-        earlier = log.spawned_by_run_id or log.parent_run_id
-        roots[log.id] = roots.get(earlier or "", log.id)
-        spawner = log.spawned_by_run_id
-        below[spawner if spawner and spawner in roots else f"root {roots[log.id]}"].append(log)
-
-    def branches(key: str, stem: str) -> Iterable[tuple[str, AgentRunLog]]:
-        for log in below[key]:
-            last = log is below[key][-1]
-            yield stem + ("└─ " if last else "├─ "), log
-            yield from branches(log.id, stem + ("   " if last else "│  "))
-
-    return list(branches(f"root {roots[run_id]}", ""))
+def branches(
+    first_attempts: Sequence[RunTree], stem: str = ""
+) -> Iterator[tuple[str, AgentRunLog]]:
+    """Each run with the lines that lead to it. Later attempts stand beside the first."""
+    nodes = [node for first in first_attempts for node in (first, *first.attempts)]
+    for node in nodes:
+        last = node is nodes[-1]
+        yield stem + ("└─ " if last else "├─ "), node.log
+        yield from branches(node.subagents, stem + ("   " if last else "│  "))
 
 
 def print_tree(screen: Screen, logs: Iterable[AgentRunLog], run_id: str) -> None:
-    for branch, log in family(logs, run_id):
+    for branch, log in branches([run_tree(logs, run_id)]):
         about = [f"subagent {one_line(log.agent, 40)}"] if log.spawned_by_run_id else []
         about += [f"attempt {log.attempt}"] if log.attempt else []
         screen.write(f"{branch}{log.id}  ", bold=log.id == run_id)

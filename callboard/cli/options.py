@@ -17,10 +17,13 @@ def default_data() -> Path:
     return user_data_path("callboard")
 
 
-def command_line(command: str, data: Path, *arguments: str) -> str:
+def command_line(
+    command: str, data: Path, *arguments: str, workspace: str = DEFAULT_WORKSPACE
+) -> str:
     """What to type to run another command on the same data directory."""
     usual = Path(os.environ.get("CALLBOARD_DATA") or default_data())
     where = [] if data == usual else ["--data", str(data)]
+    where += [] if workspace == DEFAULT_WORKSPACE else ["--workspace", workspace]
     return shlex.join(["callboard", command, *arguments, *where])
 
 
@@ -55,11 +58,4 @@ workspace_option = click.option(
     callback=_workspace,
     metavar="NAME",
     help="A workspace other than the default.",
-)
-
-sandbox_option = click.option(
-    "--sandbox",
-    type=click.Choice(["auto", "off"], case_sensitive=False),
-    default="auto",
-    help="With 'off', the agent's commands run unconfined.",
 )

@@ -5,11 +5,43 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 
+from msgspec import Struct
+
+from callboard.domain.agent import workspace_id
+from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
+from callboard.isolation.disk import Folders
 from callboard.store.catalog import Catalog
 from callboard.store.directory import read_only, store_path
 from callboard.store.shelf import Shelf
 from callboard.store.store import Store
+
+
+class Mark(Struct, frozen=True):
+    """Where a conversation stood: its newest run, and the last event of each open one."""
+
+    newest_run_id: str = ""
+    open_runs: dict[str, int] = {}
+    busy: bool = False
+
+
+def mark_of(shelf: Shelf) -> Mark:
+    seqs = {run: shelf.store.last_number(shelf.keys.events(run)) for run in shelf.open_run_ids()}
+    return Mark(shelf.last_run_id() or "", seqs, shelf.busy())
+
+
+def folders_of(data: Path, workspace: str, conversation_id: str) -> Folders:
+    return Folders(data, str(workspace_id(workspace)), conversation_id)
+
+
+def find_conversation(data: Path, workspace: str, name: str | None) -> ConversationInfo:
+    """With None, that of the newest run."""
+    with reading(data) as store:
+        catalog = Catalog(store, workspace)
+        shelf = find_run(catalog, None)[0] if name is None else catalog.named(name)
+        if shelf is None:
+            raise NotFound(f"There is no conversation {name!r:.80}. `callboard runs` lists them.")
+        return shelf.info()
 
 
 def require_store(data: Path) -> None:

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from io import TextIOWrapper
 from itertools import groupby
 from os import environ
@@ -18,15 +19,19 @@ class Screen:
     """Collects output until `flush`, which may block. All that it is given is printed as text.
 
     With `as_json`, stdout gets only records, and the readable output goes to stderr.
+    Each readable line starts with `margin`. While `divert` is set, it gets all the output.
     """
 
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
         self._readable = sys.stderr if as_json else sys.stdout
         self._coloured = [each for each in (sys.stdout, sys.stderr) if _takes_colour(each)]
+        self.is_terminal = self._readable.isatty()
         self._waiting: deque[tuple[TextIO, str]] = deque()
         self._flushing = threading.Lock()
         self._in_line = False
+        self.margin = ""
+        self.divert: Callable[[str], None] | None = None
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8" if as_json else None, errors="replace")
 
@@ -40,6 +45,7 @@ class Screen:
     def write(self, text: str, indent: str = "", **style: Any) -> None:
         """Go on with the current line. Each new line starts with `indent`."""
         if text := plain(text):
+            indent = self.margin + indent
             body = text.removesuffix("\n").replace("\n", f"\n{indent}")
             self._add(self._readable, body if self._in_line else indent + body, style)
             self._in_line = True
@@ -68,6 +74,9 @@ class Screen:
         """Safe to call from any thread."""
         with self._flushing:
             pieces = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if self.divert is not None:
+                self.divert("".join(text for _, text in pieces))
+                return
             for stream, alike in groupby(pieces, lambda piece: piece[0]):
                 stream.write("".join(text for _, text in alike))
                 stream.flush()

@@ -14,6 +14,11 @@ def plain(text: str) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def exact(text: str) -> str:
+    """Drop nothing, and spell out all that cannot be seen, for a person who must vouch for it."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def one_line(text: str, max_chars: int = 2000) -> str:
     line = " ".join(plain(text[: max_chars * 8]).split())
     return line if len(line) <= max_chars else f"{line[: max_chars - 1]}…"

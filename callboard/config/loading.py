@@ -62,7 +62,8 @@ def _agent(entry: AgentEntry, model: str | None, folder: Path) -> Agent:
         check_model_name(name)
     tools = [tool for name in entry.tools for tool in _tools(name, folder)]
     output = imported(entry.output, folder) if entry.output else None
-    return Agent(**asdict(entry) | {"model": model, "tools": tools, "output": output})
+    code: dict[str, Any] = {"model": model, "tools": tools, "output": output}
+    return Agent(**asdict(entry) | code)
 
 
 def _tools(name: str, folder: Path) -> list[Any]:

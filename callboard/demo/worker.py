@@ -11,7 +11,8 @@ from pathlib import Path
 from callboard import Agent, IsolationSettings, Runtime, coding_tools
 from callboard.cli.console import Console
 from callboard.cli.opening import perform
-from callboard.cli.resuming import resume_all
+from callboard.cli.reading import Mark
+from callboard.cli.resuming import left_open, resume
 from callboard.demo.script import TASK, scripted
 from callboard.isolation.sandbox.probe import probe
 from callboard.testing import FunctionModel
@@ -19,7 +20,8 @@ from callboard.testing import FunctionModel
 
 async def _start(repo: str, runtime: Runtime, console: Console) -> bool:
     chat = await runtime.conversation("demo", repos=[repo])
-    return (await console.attend(runtime, chat, await chat.send(TASK))).delivered
+    await chat.send(TASK)
+    return await console.attend(runtime, chat, Mark())
 
 
 def main(data: str, repo: str | None = None) -> int:
@@ -27,7 +29,7 @@ def main(data: str, repo: str | None = None) -> int:
     # The script's commands are known, so they may run on a machine that has no sandbox.
     confined = probe(os.environ, IsolationSettings()).sandbox is not None
     isolation = IsolationSettings(sandbox="auto" if confined else "off")
-    job = resume_all if repo is None else partial(_start, repo)
+    job = partial(resume, left_open(Path(data))) if repo is None else partial(_start, repo)
     return perform(job, Path(data), as_json=True, agents=[agent], isolation=isolation)
 
 

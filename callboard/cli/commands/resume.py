@@ -2,28 +2,29 @@
 
 import sys
 from pathlib import Path
-from typing import Literal
 
 import click
 
-from callboard.cli import options
+from callboard.cli import options, setup_options
+from callboard.cli.setup import Leave, Setup
 
 
 @click.command("resume")
-@options.sandbox_option
+@setup_options.config_options
+@setup_options.leave_options
 @options.data_option
 @options.json_option
-def command(sandbox: Literal["auto", "off"], data: Path, as_json: bool) -> None:
-    """Finish the runs that a crash or a shutdown left open, and name those that cannot start.
+def command(setup: Setup, leave: Leave, data: Path, as_json: bool) -> None:
+    """Finish the runs and goals that a crash or a shutdown left, and name those that cannot start.
 
     A typed line steers the run on screen, and Ctrl-C stops that one and leaves the others for
     next time. The exit code is 0 only if all delivered.
     """
-    from callboard.cli.opening import perform
-    from callboard.cli.reading import require_store
-    from callboard.cli.resuming import resume_all
-    from callboard.isolation.settings import IsolationSettings
+    from callboard.cli.opening import perform_each
+    from callboard.cli.resuming import left_open, steps
 
-    require_store(data)
-    isolation = IsolationSettings(sandbox=sandbox)
-    sys.exit(perform(resume_all, data, as_json=as_json, isolation=isolation))
+    if not (left := left_open(data)):
+        click.echo("There is nothing to resume.", err=True)
+        return
+    planned = steps(data, left, setup, leave)
+    sys.exit(perform_each(planned, data, as_json=as_json, unattended=leave.unattended))

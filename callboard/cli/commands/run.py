@@ -1,18 +1,17 @@
 """`callboard run`."""
 
-import secrets
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import click
 
-from callboard.cli import coder, options
-from callboard.domain.agent import workspace_id
+from callboard.cli import options, setup_options
+from callboard.cli.attaching import attachment
+from callboard.cli.setup import Leave, Setup
+from callboard.cli.setup_options import Topic
 from callboard.domain.conversation import draft
-from callboard.domain.cost import Price
-from callboard.domain.errors import InvalidInput
-from callboard.domain.limits import MAX_MESSAGE_CHARS, check_name
+from callboard.domain.limits import MAX_MESSAGE_CHARS
 
 if TYPE_CHECKING:
     from callboard.cli.console import Console
@@ -21,72 +20,46 @@ if TYPE_CHECKING:
 
 @click.command("run")
 @click.argument("prompt")
-@coder.model_option
-@click.option(
-    "--repo", "repos", multiple=True, metavar="PATH", help="A git checkout to work on a copy of."
-)
-@click.option("--conversation", metavar="NAME", help="Go on with this conversation, or start it.")
+@setup_options.topic_options
 @click.option(
     "--attach",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="An image or a PDF to send with the prompt.",
+    help="An image or a PDF to send with the prompt. Repeatable.",
 )
-@coder.max_cost_option
-@coder.price_option
-@options.sandbox_option
+@setup_options.agent_options
+@setup_options.leave_options
+@options.workspace_option
 @options.data_option
 @options.json_option
 def command(
     prompt: str,
-    model: str,
-    repos: tuple[str, ...],
-    conversation: str | None,
+    topic: Topic,
     attach: tuple[Path, ...],
-    max_cost: float | None,
-    price: Price | None,
-    sandbox: Literal["auto", "off"],
+    setup: Setup,
+    leave: Leave,
+    workspace: str,
     data: Path,
     as_json: bool,
 ) -> None:
     """Give a coding agent a task. With - as PROMPT, read it from stdin.
 
-    A line that you type meanwhile steers the agent, and Ctrl-C stops it. The exit code is 0 only
-    if the run delivered. --repo and --attach can be repeated.
+    PROMPT may be a command, such as '/goal Make the tests pass --budget $5'. A line that you type
+    meanwhile steers the agent, and Ctrl-C stops it. The exit code is 0 only if the run delivered,
+    or the goal was completed.
     """
-    from callboard.cli.opening import perform, start_up_line
-    from callboard.harness.models import check_model_name
-    from callboard.isolation.disk import Folders
-    from callboard.isolation.repos import check_repos
-    from callboard.isolation.settings import IsolationSettings
+    from callboard.cli.sitting import send
+    from callboard.cli.visit import Visit
 
     if prompt == "-":
         stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
         prompt = stdin.read(MAX_MESSAGE_CHARS + 1)
-    name = f"run-{secrets.token_hex(4)}" if conversation is None else conversation
-    # What can be refused without the store is refused before anything is created.
-    check_name("conversation's name", name)
-    check_model_name(model)
-    checkouts = check_repos(repos)
-    message = draft(prompt, None, None, None, [coder.attachment(each) for each in attach], None)
-    agent = coder.coder(name, model, price, max_cost)
+    message = draft(prompt, attachments=[attachment(each) for each in attach])
+    visit = Visit.plan(data, workspace, topic, setup, leave)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
-        await runtime.put_agent(agent)
-        chat = await runtime.conversation(name, agent=agent.name, repos=checkouts)
-        try:
-            run = await chat.send(message.text, attachments=message.attachments)
-        except InvalidInput as error:
-            if "price=" in str(error):
-                raise InvalidInput(f"No price is known for {model}. Add --price IN,OUT.") from error
-            raise
-        await console.say(await start_up_line(runtime))
-        await console.say(f"Conversation {name}. Type a line to steer; Ctrl-C stops.")
-        log = await console.attend(runtime, chat, run)
-        root = Folders(data, str(workspace_id(chat.workspace)), chat.id).root
-        if root.exists():
-            await console.say(f"The agent's files are in {root}")
-        await console.say(f"To see it again: {options.command_line('show', data, log.id)}")
-        return log.delivered
+        async with visit.begin(runtime, console) as chat:
+            await send(console, chat, message.text, message.attachments)
+        return await visit.attend(runtime, console, chat)
 
-    sys.exit(perform(job, data, as_json=as_json, isolation=IsolationSettings(sandbox=sandbox)))
+    sys.exit(visit.perform(job, as_json))

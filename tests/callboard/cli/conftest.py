@@ -18,6 +18,7 @@ class Cli:
             "PATH": os.environ["PATH"],
             "HOME": str(folder / "home"),
             "CALLBOARD_DATA": str(self.data),
+            "CALLBOARD_RECALL": "off",  # It would download a model.
         }
 
     def start(self, *arguments, **options):

@@ -6,7 +6,8 @@ import pytest
 import trio
 
 from callboard import Agent, AgentRunLog, Runtime, Text
-from callboard.cli.logs import family
+from callboard.cli.logs import branches
+from callboard.domain.runtree import run_tree
 from callboard.testing import FunctionModel
 
 
@@ -87,7 +88,7 @@ def test_the_tree_nests_subagents_and_lists_attempts_side_by_side():
         log("sub again", "first", "sub"),
         log("second", parent="first"),
     ]
-    assert [branch + each.id for branch, each in family(logs, "subsub")] == [
+    assert [branch + each.id for branch, each in branches([run_tree(logs, "subsub")])] == [
         "├─ first",
         "│  ├─ sub",
         "│  │  └─ subsub",

@@ -1,0 +1,70 @@
+"""`callboard doctor`."""
+
+import sys
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from callboard.cli import options, setup_options
+from callboard.cli.logs import counted
+from callboard.cli.reading import reading
+from callboard.cli.screen import Screen
+from callboard.cli.setup import Leave, Setup
+from callboard.cli.text import one_line
+from callboard.domain.agent import DEFAULT_WORKSPACE
+from callboard.domain.errors import CallboardError
+from callboard.isolation.doctor import Finding, examine
+from callboard.isolation.settings import IsolationSettings
+from callboard.store.catalog import active_goals, open_runs
+from callboard.store.directory import store_path
+
+
+@click.command("doctor")
+@setup_options.config_options
+@setup_options.sandbox_option
+@options.data_option
+@options.json_option
+def command(setup: Setup, sandbox: str | None, data: Path, as_json: bool) -> None:
+    """Check this machine and the data directory. It changes nothing and shows no secret.
+
+    The exit code is 1 if something that is set up, or needed, does not work.
+    """
+    from callboard.cli.casting import NO_MODEL, declared, recalls_by_meaning
+
+    setup = replace(setup.or_file_here(), default_model=NO_MODEL)
+    leave = Leave(sandbox=sandbox)  # type: ignore[arg-type]
+    try:
+        chosen = declared(setup, leave, DEFAULT_WORKSPACE).options
+        agents = counted(len(chosen["agents"]), "agent")
+        config = Finding("config", f"{setup.config or 'no file'}; {agents} declared")
+    except CallboardError as error:
+        chosen = {"isolation": IsolationSettings(sandbox=leave.sandbox or "auto")}
+        config = Finding("config", str(error), ok=False)
+    meaning = chosen.get("recall", recalls_by_meaning())
+    findings = [
+        *examine(data, settings=chosen["isolation"]),
+        config,
+        Finding("recall", "by words and by meaning" if meaning else "by words only"),
+        _store(data),
+    ]
+    with Screen(as_json) as screen:
+        for each in findings:
+            if as_json:
+                screen.record(each)
+            else:
+                line = f"{'✓' if each.ok else '✗'} {each.topic:<22}{one_line(each.detail)}"
+                screen.line(line, fg=None if each.ok else "red")
+    sys.exit(not all(each.ok for each in findings))
+
+
+def _store(data: Path) -> Finding:
+    if not store_path(data).exists():
+        return Finding("store", f"none yet in {data}")
+    try:
+        with reading(data) as store:
+            runs = counted(sum(1 for _ in open_runs(store)), "open run")
+            goals = counted(sum(1 for _ in active_goals(store)), "active goal")
+    except CallboardError as error:
+        return Finding("store", str(error), ok=False)
+    return Finding("store", f"{data} opens; {runs}, {goals}")

@@ -1,0 +1,120 @@
+"""Showing all the runs of a conversation as they happen."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count, groupby
+
+import trio
+from msgspec.structs import replace
+
+from callboard.chat import Chat
+from callboard.cli.display import Display, Spent
+from callboard.cli.reading import Mark
+from callboard.cli.screen import Screen
+from callboard.cli.text import one_line
+from callboard.domain.conversation import Message
+from callboard.domain.events import Debug, Done, Event, Text, Thinking
+from callboard.domain.runlog import AgentRunLog
+from callboard.workspace import Workspace
+
+
+@dataclass
+class _Lane:
+    """One run on the screen. With a `margin`, its deltas wait in `words` until they are whole."""
+
+    log: AgentRunLog
+    display: Display
+    margin: str
+    seq: int
+    words: list[Event] = field(default_factory=list)
+
+
+class Follower:
+    """Shows what comes after `mark`. One run streams, and those beside it get a margin."""
+
+    def __init__(self, screen: Screen, workspace: Workspace, chat: Chat, mark: Mark) -> None:
+        self.chat = chat
+        self.denials: list[str] = []
+        self._screen = screen
+        self._workspace = workspace
+        self._mark = mark
+        self._lanes: dict[str, _Lane] = {}
+        self._spent = Spent()
+        self._subagents = count(1)
+        self._moved = trio.Event()
+
+    async def follow(self, shown: Callable[[Sequence[Event]], Awaitable[None]]) -> None:
+        """Never returns. `shown` is awaited after each batch."""
+
+        async def take(items: Sequence[Event | Message]) -> None:
+            events = [item for item in items if not isinstance(item, Message)]
+            for run_id, alike in groupby(events, lambda event: event.run_id):
+                if run_id not in self._lanes:
+                    self._open_lane(await (await self._workspace.run(run_id)).log())
+                self.show(run_id, alike)
+            await shown(events)
+            self._moved.set()
+            self._moved = trio.Event()
+
+        feed = self.chat.events()
+        for log in await self._runs():
+            if log.closed:  # Perhaps before the feed began.
+                run = await self._workspace.run(log.id)
+                async for events in run.events(self._mark.open_runs.get(log.id, 0)).batches:
+                    await take(events)
+        async for items in feed.batches:
+            await take(items)
+
+    async def caught_up(self) -> None:
+        """Wait until each run that has closed is shown to its end."""
+        for log in await self._runs():
+            while log.closed and not (log.id in self._lanes and self._lanes[log.id].log.closed):
+                await self._moved.wait()
+
+    def show(self, run_id: str, events: Iterable[Event]) -> None:
+        lane, screen = self._lanes[run_id], self._screen
+        for event in events:
+            if lane.log.closed or (event.seq <= lane.seq and not isinstance(event, Done)):
+                continue
+            lane.seq = event.seq
+            lane.words.append(event)
+            if isinstance(event, Done):
+                lane.log = event.log
+            elif isinstance(event, Debug) and event.code == "denied":
+                self.denials.append(event.message)
+            elif lane.margin and isinstance(event, Text | Thinking) and not screen.as_json:
+                continue
+            if lane.margin:
+                screen.end_line()
+            screen.margin = lane.margin
+            for each in lane.words:
+                lane.display.show(each)
+            screen.margin = ""
+            lane.words.clear()
+
+    def unfinished(self) -> list[str]:
+        """Subagents come before the runs that started them."""
+        return [run_id for run_id, lane in reversed(self._lanes.items()) if not lane.log.closed]
+
+    def last_logs(self) -> list[AgentRunLog]:
+        """Of each agent, the newest run that was shown. The newest of all is last."""
+        logs = sorted((lane.log for lane in self._lanes.values()), key=lambda log: log.id)
+        latest = {log.agent: log for log in logs if log.spawned_by_run_id is None}
+        return sorted(latest.values(), key=lambda log: log.id)
+
+    async def _runs(self) -> list[AgentRunLog]:
+        mark, logs = self._mark, await self.chat.runs()
+        return [log for log in logs if log.id > mark.newest_run_id or log.id in mark.open_runs]
+
+    def _open_lane(self, log: AgentRunLog) -> None:
+        live = [lane for lane in self._lanes.values() if not lane.log.closed]
+        if log.spawned_by_run_id is not None:
+            above = self._lanes.get(log.spawned_by_run_id)
+            margin = f"{above.margin if above else ''}  {next(self._subagents)}┆ "
+        elif any(not lane.margin and lane.log.agent != log.agent for lane in live):
+            margin = f"{one_line(log.agent, 20)}┆ "
+        else:
+            margin = ""
+        display = Display(self._screen, spent=self._spent)
+        seq = self._mark.open_runs.get(log.id, 0)
+        self._lanes[log.id] = _Lane(replace(log, ended_at=None), display, margin, seq)

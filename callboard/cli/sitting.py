@@ -1,0 +1,154 @@
+"""The time that a console spends on one conversation."""
+
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Final, Self
+
+import trio
+
+from callboard.chat import Chat
+from callboard.cli.author import author
+from callboard.cli.display import Display
+from callboard.cli.following import Follower
+from callboard.cli.logs import counted
+from callboard.cli.questions import Questions
+from callboard.cli.reading import Mark
+from callboard.cli.text import one_line
+from callboard.domain.attachments import Attachment
+from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
+from callboard.domain.events import Debug, Done, Event
+from callboard.goals import describe
+from callboard.run import Run
+from callboard.workspace import Workspace
+
+if TYPE_CHECKING:
+    from callboard.cli.console import Console
+
+FULL_QUEUE_WAIT_S: Final = 0.1
+HOLD_CHECK_S: Final = 0.25
+REFUSALS: Final = (Busy, InvalidInput, NotFound)
+
+
+async def send(
+    console: "Console", chat: Chat, text: str, attachments: Sequence[Attachment] = ()
+) -> Run:
+    """As the person at the terminal. The answer to a command that needs no run is printed."""
+    run = await chat.send(text, attachments=attachments, author=author(), owner=True)
+    if not run.id and console.screen.as_json:
+        for event in await run.transcript():
+            Display(console.screen).show(event)
+    elif not run.id:
+        console.screen.line((await run.log()).summary, "  ")
+    return run
+
+
+class Sitting:
+    def __init__(self, console: "Console", workspace: Workspace, chat: Chat, mark: Mark) -> None:
+        self.console = console
+        self.workspace = workspace
+        self.chat = chat
+        self.follower = console.follower = Follower(console.screen, workspace, chat, mark)
+        self.questions = Questions(console.screen, workspace, chat.name)
+        self._sending = trio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, console: "Console", workspace: Workspace, chat: Chat, mark: Mark
+    ) -> AsyncIterator[Self]:
+        """While it is open, events are shown, questions are put, and Ctrl-C stops the runs."""
+        sitting = cls(console, workspace, chat, mark)
+        if console.unattended:
+            await sitting.questions.deny_all()
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(sitting.follower.follow, sitting._shown)
+            tasks.start_soon(sitting._stop_when_interrupted)
+            yield sitting
+            tasks.cancel_scope.cancel()
+
+    async def hear(self, lines: AsyncIterable[str]) -> None:
+        async for line in lines:
+            try:
+                await self.take(line)
+            except REFUSALS as error:
+                await self.console.say(one_line(str(error)))
+        if self.console.can_ask:  # Ctrl-D: nobody is left to answer.
+            self.console.can_ask, self.console.unattended = False, True
+            await self.questions.deny_all()
+
+    async def take(self, line: str) -> None:
+        """A line is the answer to the open question, or else a message."""
+        if not await self.questions.answer(line):
+            live = self.follower.unfinished()
+            if (run := await self._send_when_there_is_room(line)) and run.id in live:
+                self.console.screen.notice("Queued for the agent's next turn.")
+            self.questions.remind()
+        await self.console.flush()
+
+    async def rest(self) -> bool:
+        """Wait until all is done and shown. Return False as soon as only a person could help."""
+        while True:
+            with trio.move_on_after(HOLD_CHECK_S) as waiting:
+                await self.chat.idle()
+            if not waiting.cancelled_caught:
+                await self.follower.caught_up()
+                # A line that came too late to steer has started another run, or is about to.
+                async with self._sending:
+                    if all(log.closed for log in await self.chat.runs()):
+                        await self.follower.caught_up()
+                        return True
+            elif obstacles := await self.obstacles():
+                await self.follower.caught_up()
+                for obstacle in obstacles:
+                    await self.console.say(obstacle)
+                return False
+
+    async def obstacles(self) -> list[str]:
+        found = [
+            f"Run {log.id} of conversation {self.chat.name} cannot start. {why}"
+            for log, why in await self.chat.held()
+        ]
+        if not self.console.can_ask and not self.console.unattended:
+            found += [
+                f"Conversation {self.chat.name} waits for `callboard approve {each.id}`."
+                for each in await self.questions.pending()
+            ]
+        return found
+
+    async def conclude(self) -> bool:
+        """Sum up. Return whether the goal was completed, or else whether every agent delivered."""
+        screen, logs = self.console.screen, self.follower.last_logs()
+        if (denials := self.follower.denials) and not self.console.can_ask:
+            screen.notice(f"Denied {counted(len(denials), 'time')}:")
+            for denial, times in Counter(denials).items():
+                screen.notice(f"  {one_line(denial)}" + f" ({times} times)" * (times > 1))
+            screen.notice("--allow EFFECT, or a rule, gives leave beforehand.")
+        succeeded = all(log.delivered for log in logs)
+        if any(log.goal_id for log in logs) and (goal := await self.chat.goal()):
+            screen.notice(describe(goal).partition("\n")[0])
+            succeeded = goal.status == "completed"
+        await self.console.flush()
+        return succeeded
+
+    async def _shown(self, events: Sequence[Event]) -> None:
+        if any(isinstance(each, Debug | Done) for each in events):
+            if self.console.can_ask:
+                await self.questions.ask()
+            elif self.console.unattended:
+                await self.questions.deny_all()
+        await self.console.flush()
+
+    async def _send_when_there_is_room(self, line: str) -> Run | None:
+        while not self.console.interrupted.is_set():
+            try:
+                async with self._sending:
+                    return await send(self.console, self.chat, line)
+            except Overloaded:
+                await trio.sleep(FULL_QUEUE_WAIT_S)
+        return None
+
+    async def _stop_when_interrupted(self) -> None:
+        await self.console.interrupted.wait()
+        await self.chat.stop()
+        await self.chat.stop()  # A line that was on its way may have started another run.
