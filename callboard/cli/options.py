@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 
 import click
@@ -59,3 +60,12 @@ workspace_option = click.option(
     metavar="NAME",
     help="A workspace other than the default.",
 )
+
+sandbox_choice = partial(
+    click.option,
+    "--sandbox",
+    type=click.Choice(["auto", "off"], case_sensitive=False),
+    help="With 'off', the agent's commands run unconfined.",
+)
+
+sandbox_option = sandbox_choice(default="auto")

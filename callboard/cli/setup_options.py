@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 from msgspec import Struct
 
+from callboard.cli.options import sandbox_choice
 from callboard.cli.setup import Leave, Setup
 from callboard.domain.cost import Price
 from callboard.domain.effects import Effect
@@ -122,11 +123,7 @@ agent_options = _gathered(
     *_CONFIG,
 )
 
-sandbox_option = click.option(
-    "--sandbox",
-    type=click.Choice(["auto", "off"], case_sensitive=False),
-    help="With 'off', the agent's commands run unconfined.",
-)
+sandbox_option = sandbox_choice()  # Left out, the configuration decides.
 
 effect_type = click.Choice(get_args(Effect), case_sensitive=True)
 
