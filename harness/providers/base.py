@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Final, Self
 
 import anyio
-import httpx2
 import msgspec
 
 from callboard.domain.credential import Credential
@@ -20,9 +19,10 @@ from callboard.domain.history import AssistantMessage, Sealed
 from callboard.domain.model import FailureKind, ModelError, Part, Request
 from callboard.harness.providers import check_limits
 from callboard.harness.providers.access import Access, Endpoint
-from callboard.harness.providers.connections import Chunks
 from callboard.harness.providers.failures import ServerError, printable
+from callboard.harness.providers.link import LinkError, Silent, Unreachable
 from callboard.harness.providers.reply import Reply
+from callboard.harness.providers.response import Response
 from callboard.harness.providers.sse import EventSplitter
 from callboard.harness.providers.transcript import Json, Transcript
 
@@ -127,35 +127,37 @@ class HttpModel(ABC):
         try:
             transcript = self._transcript(request)
             credential = await endpoint.credential()
-            async with endpoint.connections.post(
+            response = await endpoint.connections.post(
                 _HEADERS | self.headers(credential) | self._headers,
                 self._body(request, transcript),
                 idle_timeout_s,
-            ) as (response, chunks):
-                if response.status_code != 200:
-                    raise await _read_error(response, chunks)
+            )
+            try:
+                if response.status != 200:
+                    raise await _read_error(response)
                 reader = _Reader(reply, idle_timeout_s)
-                try:
-                    async for chunk in chunks:
-                        reader.feed(chunk)
-                        for part in parts:
-                            yield part
-                        parts.clear()
-                        if reply.ended:
-                            await _drain(chunks)
-                            break
-                    else:
-                        reader.close()
-                except httpx2.TransportError:
-                    if reply.stop_reason is None:
-                        raise
+                while chunk := await response.read():
+                    reader.feed(chunk)
+                    for part in parts:
+                        yield part
+                    parts.clear()
+                    if reply.ended:
+                        await _drain(response)
+                        break
+                else:
+                    reader.close()
+            except LinkError:
+                if reply.stop_reason is None:
+                    raise
+            finally:
+                endpoint.connections.release(response)
             reply.finish()
             succeeded = True
         except ServerError as error:
             failure = self._judge(error, request, transcript, credential)
             if error.status == 429 and failure.kind == "transient":
                 endpoint.throttle.tighten(ticket, error.retry_after_s)
-        except httpx2.TransportError as error:
+        except LinkError as error:
             failure = self._failure(*self._describe(error, idle_timeout_s), credential)
         except ModelError as error:
             failure = self._failure(str(error), error.code, credential, error.kind)
@@ -229,14 +231,13 @@ class HttpModel(ABC):
         self._restart(request, len(request.messages))
         return True
 
-    def _describe(self, error: httpx2.TransportError, idle_timeout_s: float) -> tuple[str, str]:
+    def _describe(self, error: LinkError, idle_timeout_s: float) -> tuple[str, str]:
         host = self.endpoint.url.netloc.decode()
-        detail = _first_words(error)
-        if isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout):
+        if isinstance(error, Silent):
             return f"{host} was silent for {idle_timeout_s:g} s.", "idleTimeout"
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            return f"cannot connect to {host}: {detail}", "unreachable"
-        return f"the connection to {host} broke: {detail}", "cut"
+        if isinstance(error, Unreachable):
+            return f"cannot connect to {host}: {error}", "unreachable"
+        return f"the connection to {host} broke: {error}", "cut"
 
     def _failure(
         self,
@@ -286,27 +287,21 @@ class _Reader:
             self._reply.feed(data)
 
 
-def _first_words(error: BaseException) -> str:
-    """On trio a bad certificate is named only by the cause of the cause."""
-    cause = error.__cause__ or error.__context__
-    return str(error) or (_first_words(cause) if cause else type(error).__name__)
-
-
-async def _drain(chunks: Chunks) -> None:
+async def _drain(response: Response) -> None:
     """Read to the end of the body, so that the connection can be used again."""
-    with anyio.move_on_after(_LAST_BYTES_S), suppress(httpx2.TransportError):
-        async for _ in chunks:
+    with anyio.move_on_after(_LAST_BYTES_S), suppress(LinkError):
+        while await response.read():
             pass
 
 
-async def _read_error(response: httpx2.Response, chunks: Chunks) -> ServerError:
+async def _read_error(response: Response) -> ServerError:
     body = bytearray()
-    with anyio.move_on_after(10), suppress(httpx2.TransportError):
-        async for chunk in chunks:
+    with anyio.move_on_after(10), suppress(LinkError):
+        while chunk := await response.read():
             body += chunk
             if len(body) > _MAX_ERROR_BYTES:
                 break
-    return ServerError.from_response(response.status_code, response.headers, bytes(body))
+    return ServerError.from_response(response.status, response.headers, bytes(body))
 
 
 def _newest_has_attachment(request: Request) -> bool:

@@ -1,98 +1,128 @@
-"""Kept-alive connections to one server."""
+"""Kept-alive connections to one server, through a proxy if the environment names one."""
 
-import ssl
+import base64
 import urllib.request
-from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from functools import cache
-from typing import Final, cast
+from typing import Final
 
 import anyio
 import httpx2
 
+from callboard.domain.errors import InvalidInput
+from callboard.harness.providers.link import Dropped, Link, LinkError, Unreachable
+from callboard.harness.providers.response import Response, request_head
+
 _KEEP_ALIVE_S: Final = 50.0
 _CONNECT_TIMEOUT_S: Final = 30.0
-_LIMITS: Final = httpx2.Limits(max_connections=1, keepalive_expiry=_KEEP_ALIVE_S)
-_DROPPED: Final = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
-
-Chunks = AsyncGenerator[bytes, None]
+_PORTS: Final = {"http": 80, "https": 443}
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def _proxy_for(url: httpx2.URL) -> str | None:
+def _proxy_for(url: httpx2.URL) -> httpx2.URL | None:
     if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host):
         return None
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if not (setting := proxies.get(url.scheme) or proxies.get("all")):
+        return None
+    # The message leaves the value out: it can hold a password.
+    wrong = f"{url.scheme.upper()}_PROXY or ALL_PROXY must be an http:// or https:// URL."
+    try:
+        proxy = httpx2.URL(setting if "://" in setting else f"http://{setting}")
+    except httpx2.InvalidURL:
+        raise InvalidInput(wrong) from None
+    if proxy.scheme not in _PORTS or not proxy.host or (proxy.port or 0) > 65535:
+        raise InvalidInput(wrong)
+    return proxy
+
+
+def _login(proxy: httpx2.URL) -> dict[str, str]:
+    if not proxy.userinfo:
+        return {}
+    token = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    return {"proxy-authorization": f"Basic {token}"}
 
 
 class Connections:
-    """A stack of transports that hold one connection each.
-
-    The pool of httpx2 walks all its connections as each request starts and ends, which makes many
-    streams quadratic. Here both take constant time.
-    """
+    """A stack of idle links: the one that was used last is the likeliest to be alive."""
 
     def __init__(self, url: httpx2.URL) -> None:
         self._url = url
-        self._proxy = _proxy_for(url)
-        self._idle: deque[tuple[httpx2.AsyncHTTPTransport, float]] = deque()
-        self._busy: set[httpx2.AsyncHTTPTransport] = set()
+        self._proxy = proxy = _proxy_for(url)
+        self._target = url.raw_path.decode()
+        self._headers = {"host": url.netloc.decode()}
+        if proxy and url.scheme == "http":
+            self._target = f"http://{url.netloc.decode()}{self._target}"
+            self._headers |= _login(proxy)
+        self._idle: list[Link] = []
+        self._busy: set[Link] = set()
 
-    @asynccontextmanager
-    async def post(
-        self, headers: dict[str, str], body: bytes, idle_timeout_s: float
-    ) -> AsyncIterator[tuple[httpx2.Response, Chunks]]:
-        """Send a request. This opens no cancel scope, so a generator may yield inside it."""
-        timeout = httpx2.Timeout(idle_timeout_s, connect=_CONNECT_TIMEOUT_S).as_dict()
-        request = httpx2.Request(
-            "POST", self._url, headers=headers, content=body, extensions={"timeout": timeout}
-        )
-        reused = bool(self._idle)
-        transport = self._idle.pop()[0] if reused else self._open()
-        self._busy.add(transport)
-        response = None
-        try:
+    async def post(self, headers: dict[str, str], body: bytes, idle_timeout_s: float) -> Response:
+        """Send a request, or raise `LinkError`. The caller must `release` the response."""
+        headers = self._headers | headers | {"content-length": str(len(body))}
+        request = request_head("POST", self._target, headers) + body
+        while self._idle:
+            link = self._idle.pop()
+            if not link.is_quiet():
+                link.close()
+                continue
             try:
-                response = await transport.handle_async_request(request)
-            except _DROPPED:
-                if not reused:
-                    raise
-                # The server closed the connection while it lay idle. This opens another.
-                response = await transport.handle_async_request(request)
-            stream = cast(httpx2.AsyncByteStream, response.stream)
-            async with aclosing(cast(Chunks, aiter(stream))) as chunks:
-                yield response, chunks
-        finally:
-            with anyio.CancelScope(shield=True):
-                if response is not None:
-                    await response.aclose()
-                await self._put_back(transport, keep=response is not None)
+                return await self._ask(link, request, idle_timeout_s)
+            except Dropped:
+                break  # The server closed the connection just as the request set out.
+        return await self._ask(await self._open(), request, idle_timeout_s)
+
+    def release(self, response: Response) -> None:
+        link = response.link
+        response.release()
+        self._busy.discard(link)
+        if response.reusable:
+            link.rest(_KEEP_ALIVE_S)
+            self._idle.append(link)
+        else:
+            link.close()
 
     async def aclose(self) -> None:
-        transports = [*self._busy, *(transport for transport, _ in self._idle)]
-        self._busy.clear()
+        for link in (*self._busy, *self._idle):
+            link.close()
         self._idle.clear()
-        with anyio.CancelScope(shield=True):
-            for transport in transports:
-                await transport.aclose()
 
-    def _open(self) -> httpx2.AsyncHTTPTransport:
-        return httpx2.AsyncHTTPTransport(verify=_tls(), limits=_LIMITS, proxy=self._proxy)
+    async def _ask(self, link: Link, request: bytes, idle_timeout_s: float) -> Response:
+        response = Response(link)
+        self._busy.add(link)
+        try:
+            link.wake(idle_timeout_s)
+            await response.ask(request)
+        except BaseException:
+            self.release(response)
+            raise
+        return response
 
-    async def _put_back(self, transport: httpx2.AsyncHTTPTransport, *, keep: bool) -> None:
-        now = anyio.current_time()
-        keep = keep and transport in self._busy
-        self._busy.discard(transport)
-        if keep:
-            self._idle.append((transport, now))
-        else:
-            await transport.aclose()
-        while self._idle and now - self._idle[0][1] > _KEEP_ALIVE_S:
-            await self._idle.popleft()[0].aclose()
+    async def _open(self) -> Link:
+        url, first = self._url, self._proxy or self._url
+        link = None
+        try:
+            with anyio.fail_after(_CONNECT_TIMEOUT_S):
+                link = await Link.connect(first.raw_host.decode(), _port(first))
+                if first.scheme == "https":
+                    await link.start_tls(first.raw_host.decode())
+                if self._proxy and url.scheme == "https":
+                    await self._tunnel(link, self._proxy)
+                    await link.start_tls(url.raw_host.decode())
+        except BaseException as error:
+            if link is not None:
+                link.close()
+            if isinstance(error, OSError | LinkError | UnicodeError):
+                raise Unreachable(str(error) or f"no answer in {_CONNECT_TIMEOUT_S:g} s") from None
+            raise
+        return link
+
+    async def _tunnel(self, link: Link, proxy: httpx2.URL) -> None:
+        host = self._url.raw_host.decode()
+        authority = f"[{host}]:{_port(self._url)}" if ":" in host else f"{host}:{_port(self._url)}"
+        response = Response(link)
+        await response.ask(request_head("CONNECT", authority, {"host": authority} | _login(proxy)))
+        response.release()
+        if response.status >= 300:
+            raise Unreachable(f"the proxy answered {response.status}")
+
+
+def _port(url: httpx2.URL) -> int:
+    return url.port or _PORTS[url.scheme]

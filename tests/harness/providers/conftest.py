@@ -1,5 +1,6 @@
 from contextlib import ExitStack, aclosing
 
+import anyio
 import pytest
 
 from callboard.domain.events import Text, Thinking, ToolCall, Usage
@@ -7,6 +8,12 @@ from callboard.domain.history import AssistantMessage, Sealed, UserMessage
 from callboard.domain.model import ModelError, Request
 from callboard.harness.models import Models
 from callboard.testing.provider import MockProvider
+
+
+async def until(condition):
+    with anyio.fail_after(10):
+        while not condition():
+            await anyio.sleep(0.002)
 
 
 class Outcome:

@@ -20,18 +20,13 @@ from callboard.testing.provider import (
     Silence,
     StopEarly,
 )
+from tests.harness.providers.conftest import until
 
 pytestmark = pytest.mark.anyio
 
 CALL = ToolCall("call_1", "write", {"path": "é😀.txt", "content": '{"a": {"b": 1}}\n' * 3})
 REPLY = [Thinking("First I should think this over."), Text("Writing the file 😀 now."), CALL]
 HELLO = UserMessage("Hello")
-
-
-async def until(condition):
-    with anyio.fail_after(10):
-        while not condition():
-            await anyio.sleep(0.002)
 
 
 async def test_a_reply_streams_and_goes_back_with_its_reasoning(wire, prefix):
