@@ -1,0 +1,1 @@
+"""OpenTelemetry spans and metrics, named as in the GenAI semantic conventions."""
