@@ -65,8 +65,10 @@ class McpKeeper(Actor[Connect | CheckIdle]):
             return Promise() if session and session.lost else self._ready
         if self._needed or not session or session.calls_under_way:
             self._needed = False
-            return self.after(IDLE_S, message)
-        return self.stop()
+            self.after(IDLE_S, message)
+        else:
+            self.stop()
+        return None
 
     async def _keep(self) -> None:
         try:

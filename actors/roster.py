@@ -78,6 +78,10 @@ class Roster:
         agent = role.agent
         if agent.output is not None:
             raise InvalidInput("An output type is code. Declare this agent at Runtime.open.")
+        if agent.mcp_servers:
+            from callboard.domain.mcp_secrets import check_storable
+
+            check_storable(agent.mcp_servers)
         for tool in role.tools:
             if _function(self._tool(agent, tool.spec.name)) != _function(tool):
                 raise InvalidInput(f"Another tool is registered under the name {tool.spec.name}.")

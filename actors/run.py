@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.seat import RunSeat
+from callboard.actors.telemetry import traced_work
 from callboard.domain.dispatch import SHUT_DOWN, Ending
 from callboard.supervision import Actor, Ask
 
@@ -57,7 +58,8 @@ class Run(Actor[Stop | WindDown | Silent]):
         return self._seat.vacate()
 
     async def _work(self) -> None:
-        self._end(await self._seat.work())
+        seat, telemetry = self._seat, self._seat.stage.telemetry
+        self._end(await (seat.work() if telemetry is None else traced_work(seat, telemetry)))
 
     def _end(self, ending: Ending) -> None:
         self._dispatch.ending = self._dispatch.ending or ending

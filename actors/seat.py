@@ -11,6 +11,7 @@ from callboard.actors.detector import NUDGE_CODE, Observe
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.guard import RunGuard
 from callboard.actors.ledger import Ledger
+from callboard.actors.mcp_servers import equipped
 from callboard.actors.requests import Finish
 from callboard.actors.stage import Stage
 from callboard.actors.steering import Drain, Steering
@@ -22,6 +23,7 @@ from callboard.domain.errors import CallboardError, IsolationError
 from callboard.domain.events import Debug, ToolCall
 from callboard.domain.goal import WRAP_UP, WRAP_UP_SHARE
 from callboard.domain.history import HistoryItem, UserMessage
+from callboard.domain.mcp import McpFailure
 from callboard.domain.model import Request
 from callboard.domain.modes import Mode
 from callboard.domain.text import clip
@@ -29,6 +31,7 @@ from callboard.domain.thread import History, open_calls
 from callboard.harness import loop
 from callboard.harness.context import Context
 from callboard.harness.kit import Kit
+from callboard.harness.trace import Trace
 from callboard.harness.turn import explain
 from callboard.supervision import ActorDied, Ref
 
@@ -39,6 +42,7 @@ class RunSeat:
     """Used only by the actors of one run, and by its task."""
 
     detector: Ref[Observe]
+    trace: Trace | None = None
 
     def __init__(
         self,
@@ -95,6 +99,8 @@ class RunSeat:
             journal.append(UserMessage(record.delegation.prompt))
             journal.move_head(metadata_seq=record.delegation.metadata_seq)
         try:
+            if self.dispatch.role.agent.mcp_servers and record.delegation is None:
+                await self._equip()  # A subagent has its caller's role, with these tools in it.
             if self.ledger.info.repos and record.delegation is None:
                 with journal.waiting(blocked=False):
                     lines = await self.host.workplace.prepare()
@@ -103,6 +109,8 @@ class RunSeat:
             return await loop.work(self)
         except IsolationError as error:
             return Ending("error", explain(self, error), "sandboxInfrastructure")
+        except McpFailure as error:
+            return Ending("error", explain(self, error), "unknown", "mcpServer")
 
     def vacate(self) -> Awaitable[None] | None:
         return self.host.close()
@@ -197,6 +205,14 @@ class RunSeat:
     async def may_finish(self) -> bool:
         finished: bool = await self.conversation.ask(Finish(self.dispatch), None)
         return finished
+
+    async def _equip(self) -> None:
+        def report(fault: str) -> None:
+            self.journal.emit(Debug("mcp", explain(self, fault)))
+
+        with self.journal.waiting(blocked=False):
+            self.dispatch.role = await equipped(self.stage, self.dispatch.role, report)
+        self.kit = self._kit(self.kit.mode.name)
 
     def _spent_share(self) -> float:
         root = self.dispatch.root

@@ -24,6 +24,7 @@ from callboard.store.store import Store
 from callboard.supervision import Ref, System
 
 if TYPE_CHECKING:
+    from callboard.adapters.otel.instruments import Instruments
     from callboard.harness.recall import Embedder
 
 LONG_COMMAND_CHARS: Final = 10_000
@@ -50,6 +51,8 @@ class Stage:
     conversations: Ref[Any] = field(init=False)
     reactions: dict[str, Ref[Any]] = field(default_factory=dict)
     closing: bool = False
+    mcp: Ref[Any] = field(init=False)
+    telemetry: "Instruments | None" = None
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.system.source.now(), UTC)

@@ -28,5 +28,7 @@ async def traced_work(seat: "RunSeat", instruments: "Instruments") -> Ending:
     from callboard.adapters.otel.run_trace import RunTrace
 
     dispatch = seat.dispatch
-    seat.trace = trace = RunTrace(instruments, dispatch.record, seat.journal, lambda: seat.kit.tools)
+    seat.trace = trace = RunTrace(
+        instruments, dispatch.record, seat.journal, lambda: seat.kit.tools
+    )
     return await trace.run(seat.work, dispatch.fate)

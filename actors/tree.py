@@ -6,6 +6,8 @@ root
 │   ├── budget
 │   ├── goals
 │   └── indexer
+├── mcp
+│   └── (workspace id):(server):(digest of its settings)
 └── conversations
     └── (conversation id)
         ├── steering:(agent)
@@ -25,6 +27,7 @@ from callboard.actors.conversation import TIRELESS
 from callboard.actors.conversations import Conversations
 from callboard.actors.goals import GoalSupervisor
 from callboard.actors.indexer import Indexer
+from callboard.actors.mcp_servers import McpServers
 from callboard.actors.stage import Stage
 from callboard.store.writer import Writer
 from callboard.supervision import Actor, Backoff, Child, Supervision, Supervisor
@@ -46,4 +49,5 @@ class Root(Actor[Any]):
         # A commit cannot be cancelled, and no second writer may start while one is under way.
         self.spawn(Child("writer", partial(Writer, stage.store), grace_s=math.inf))
         self.spawn(Child("reactions", partial(Supervisor, reactions, TIRELESS)))
+        stage.mcp = self.spawn(Child("mcp", partial(McpServers, stage)))
         stage.conversations = self.spawn(Child("conversations", partial(Conversations, stage)))

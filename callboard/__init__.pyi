@@ -1,6 +1,7 @@
 from . import blocking as blocking
 from . import maintenance as maintenance
 from . import testing as testing
+from .adapters.mcp_client.settings import load_mcp_servers as load_mcp_servers
 from .chat import Chat as Chat
 from .config.loading import Config as Config
 from .config.loading import load_config as load_config
@@ -35,6 +36,8 @@ from .domain.goal import Goal as Goal
 from .domain.history import AssistantMessage as AssistantMessage
 from .domain.history import UserMessage as UserMessage
 from .domain.limits import Limits as Limits
+from .domain.mcp import McpFailure as McpFailure
+from .domain.mcp import McpServer as McpServer
 from .domain.model import Model as Model
 from .domain.model import ModelError as ModelError
 from .domain.model import ModelSettings as ModelSettings
@@ -48,6 +51,7 @@ from .domain.repo import Repo as Repo
 from .domain.rule import Rule as Rule
 from .domain.runlog import AgentRunLog as AgentRunLog
 from .domain.runtree import RunTree as RunTree
+from .domain.telemetry import Telemetry as Telemetry
 from .harness.coding import coding_tools as coding_tools
 from .harness.context import Context as Context
 from .harness.providers import AnthropicMessages as AnthropicMessages

@@ -2,6 +2,7 @@
 
 from callboard.actors.assignments import assignment
 from callboard.actors.briefing import varying_sections
+from callboard.actors.mcp_servers import equipped
 from callboard.actors.stage import Stage
 from callboard.actors.steering import unheard
 from callboard.domain import prompt, thread
@@ -15,6 +16,8 @@ async def preview(
     stage: Stage, shelf: Shelf, info: ConversationInfo, agent: str, text: str
 ) -> list[prompt.Section]:
     role, now = stage.role(info.workspace, agent), stage.now()
+    if role.agent.mcp_servers:
+        role = await equipped(stage, role, lambda fault: None)
     kit, thread_id = stage.kit(role, info.mode), role.agent.id.hex
     log = AgentRunLog(
         id=stage.system.source.new_id(),

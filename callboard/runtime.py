@@ -16,6 +16,7 @@ from callboard.actors.oversight import AfterTool, Approver, BeforeTool, Oversigh
 from callboard.actors.roster import Roster
 from callboard.actors.run import WindDown
 from callboard.actors.stage import Stage
+from callboard.actors.telemetry import instruments
 from callboard.actors.tree import REACTIONS, Root
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.errors import (
@@ -28,9 +29,11 @@ from callboard.domain.limits import Limits, check_range
 from callboard.domain.model import Model
 from callboard.domain.policy import Rule
 from callboard.domain.published import DomainEvent
+from callboard.domain.telemetry import Telemetry
 from callboard.feed import Feed
 from callboard.harness.models import Models
 from callboard.holds import Held, held
+from callboard.isolation.logs import masked_logs
 from callboard.isolation.site import IsolationSettings, Site
 from callboard.link import Link
 from callboard.machine import Machine
@@ -63,6 +66,7 @@ class Runtime(Workspace):
         before_tool: BeforeTool | None = None,
         after_tool: AfterTool | None = None,
         recall: bool | str | os.PathLike[str] = False,
+        telemetry: bool | Telemetry = False,
         limits: Limits | None = None,
         isolation: IsolationSettings | None = None,
         env: Mapping[str, str] | None = None,
@@ -96,6 +100,7 @@ class Runtime(Workspace):
                 now=system.source.now,
                 settings=isolation or IsolationSettings(),
             )
+            stack.enter_context(masked_logs(site.redact))
             await stack.enter_async_context(site)
             providers = Models(
                 environment,
@@ -117,6 +122,7 @@ class Runtime(Workspace):
                 embedder,
                 None if recover else set(),
             )
+            stage.telemetry = instruments(telemetry, site.redact)
             tree = system.running(Child("root", partial(Root, stage)))
             await stack.enter_async_context(tree)
             system.ended.on_settled(partial(_tree_ended, store))

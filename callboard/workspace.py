@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from callboard.actors.budget import BudgetKeeper
 from callboard.actors.conversation import Amend, Recover
 from callboard.actors.conversations import Create, Reconsider
+from callboard.actors.mcp_servers import Retire
 from callboard.actors.requests import Decide
 from callboard.chat import Chat
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules, workspace_id
@@ -178,6 +179,7 @@ class Workspace:
         for stored in self._catalog.agents():
             await self.remove_agent(stored.name)
         await self.set_rules(())
+        await self._stage.mcp.ask(Retire(self.name), None)
         await self._stage.site.reclaim_workspace(str(workspace_id(self.name)), force)
 
     def _only_agent(self, conversation: str) -> str:

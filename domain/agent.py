@@ -1,7 +1,7 @@
 """An agent: a name, a model, tools, and the bounds that it works within."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Final, Literal, get_args
 from uuid import UUID, uuid5
@@ -12,6 +12,7 @@ from msgspec.structs import force_setattr
 from callboard.domain.cost import Price
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import MAX_CENTS, check_name, check_range
+from callboard.domain.mcp import McpServer, check_servers
 from callboard.domain.model import Model, ModelSettings
 from callboard.domain.policy import Rule
 from callboard.domain.text import scrub
@@ -50,6 +51,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     team_brief: str = ""
     skills: Sequence[str] = ()
     rules: Sequence[Rule] = ()
+    mcp_servers: Mapping[str, McpServer] = {}
     memory_scope: MemoryScope = "conversation"
     max_subagents: int = 4
     autonomous: bool = False
@@ -66,6 +68,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         paths = [self.skills] if isinstance(self.skills, str | os.PathLike) else self.skills
         force_setattr(self, "skills", tuple(os.path.abspath(os.path.expanduser(p)) for p in paths))
         force_setattr(self, "rules", check_rules(self.rules))
+        force_setattr(self, "mcp_servers", check_servers(self.mcp_servers))
         for field in ("system_prompt", "role", "persona", "team_brief"):
             if not isinstance(text := getattr(self, field), str):
                 raise InvalidInput(f"An agent's {field} is text, not {type(text).__name__}.")

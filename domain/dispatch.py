@@ -45,6 +45,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     looping: bool = False
     stalled: bool = False
     blocked: int = 0
+    traceparent: str | None = None
 
     @property
     def liveness(self) -> Liveness:
@@ -130,6 +131,7 @@ LOST: Final = Ending("crash", "The run was lost: its actor or its process died."
 def live_log(log: AgentRunLog, progress: Progress, **changes: Any) -> AgentRunLog:
     return replace(
         log,
+        traceparent=progress.traceparent,
         turns=progress.turns,
         input_tokens=progress.input_tokens,
         output_tokens=progress.output_tokens,

@@ -21,7 +21,12 @@ _IGNORED: Final = frozenset(
     {"name", "description", "gallery", "version", "dev", "icon", "timeout"}
     | {"alwaysAllow", "autoApprove", "trust"}
 )
-_TRANSPORTS: Final = {"stdio": "command", "local": "command", "http": "url", "streamablehttp": "url"}
+_TRANSPORTS: Final = {
+    "stdio": "command",
+    "local": "command",
+    "http": "url",
+    "streamablehttp": "url",
+}
 
 
 def servers_in(document: object, project: str | None = None) -> dict[str, McpServer]:
@@ -52,7 +57,7 @@ def _server(entry: object, project: str | None) -> McpServer | None:
         return entry
     if not isinstance(entry, Mapping):
         raise InvalidInput("It must be an object with a `command` or a `url`.")
-    fields = {
+    fields: dict[Any, Any] = {
         _ALIASES.get(key, key): value
         for key, value in entry.items()
         if key not in _IGNORED and value is not None
@@ -90,5 +95,8 @@ def _as_text(value: Any, project: str | None, nested: bool = False) -> Any:
         return value
     editors = {"userHome": "${HOME}", "pathSeparator": os.sep, "/": os.sep}
     if project:
-        editors |= {"workspaceFolder": project, "workspaceFolderBasename": os.path.basename(project)}
+        editors |= {
+            "workspaceFolder": project,
+            "workspaceFolderBasename": os.path.basename(project),
+        }
     return re.sub(r"\$\{(\w+|/)\}", lambda found: editors.get(found[1], found[0]), value)

@@ -62,6 +62,7 @@ class AgentRunLog(Struct, frozen=True, kw_only=True):
     successor_run_id: str | None = None
     attempt: int = 0
     continuation_summary: str | None = None
+    traceparent: str | None = None
 
     @property
     def closed(self) -> bool:

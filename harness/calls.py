@@ -1,5 +1,7 @@
 """Answering a turn's tool calls, so that a call with effects starts at most once."""
 
+from collections.abc import Awaitable
+from functools import partial
 from typing import Final
 
 import anyio
@@ -58,7 +60,15 @@ def _has_effects(seat: Seat, call: ToolCall) -> bool:
     return tool is not None and not tool.read_only
 
 
-async def _call(seat: Seat, call: Admitted, place: int) -> ToolResult:
+def _call(seat: Seat, call: Admitted, place: int) -> Awaitable[ToolResult]:
+    if seat.trace is None:
+        return _answer(seat, call, place)
+    asked = call if isinstance(call, ToolCall) else open_calls(seat.journal.history)[0][place]
+    answer = partial(_answer, seat, call, place)
+    return seat.trace.tool_call(answer, asked, seat.context(place).call_id, asked is call)
+
+
+async def _answer(seat: Seat, call: Admitted, place: int) -> ToolResult:
     if isinstance(call, ToolResult):
         return call
     result = await seat.kit.tools[call.name].run(call, seat.context(place))

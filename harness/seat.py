@@ -10,6 +10,7 @@ from callboard.domain.model import Request
 from callboard.harness.context import Context
 from callboard.harness.kit import Kit
 from callboard.harness.models import ResolvedModel
+from callboard.harness.trace import Trace
 from callboard.store.journal import Journal
 
 
@@ -34,6 +35,7 @@ class Seat(Protocol):
     winding_down: bool
     compaction_due: bool
     last_call_tokens: int
+    trace: Trace | None
 
     @property
     def guard(self) -> Guard: ...

@@ -1,7 +1,7 @@
 """What a run tells its telemetry. A run has no trace unless the user has turned that on."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from callboard.domain.events import ToolCall, ToolResult, Usage
 from callboard.domain.model import Model, Part, Request
@@ -17,7 +17,7 @@ class Trace(Protocol):
     ) -> Reply:
         """One attempt. `usages` ends up with what it used, even if it fails."""
 
-    def timed(self, stream: AsyncIterator[Part]) -> AsyncIterator[Part]:
+    def timed(self, stream: AsyncIterator[Part]) -> AsyncIterator[Any]:
         """The stream of the model call under way."""
 
     async def tool_call(

@@ -81,7 +81,10 @@ async def _call_model(seat: Seat, request: Callable[[], Request]) -> tuple[Parts
         first_seq = journal.stream.seq + 1
         usages: list[Usage] = []
         try:
-            parts = await _stream(seat, request(), usages)
+            reply = _stream(seat, asked := request(), usages)
+            if seat.trace is not None:
+                reply = seat.trace.model_call(reply, seat.model.model, asked, usages)
+            parts = await reply
             return parts, usages[-1] if usages else _unreported(seat)
         except BaseException as error:
             if journal.stream.seq >= first_seq:
@@ -119,7 +122,7 @@ async def _stream(seat: Seat, request: Request, usages: list[Usage]) -> Parts:
     stream: Any = None
     try:
         stream = seat.model.model.stream(request)
-        async for part in stream:
+        async for part in stream if seat.trace is None else seat.trace.timed(stream):
             if type(part) is not kind:
                 if type(part) is Usage:
                     usages[:] = [_priced(seat, part)]

@@ -9,6 +9,7 @@ from typing import Final
 LOGGERS: Final = (
     "callboard.guardrails",
     "callboard.recall",
+    "callboard.server",
     "callboard.skills",
     "callboard.supervision",
     "callboard.tools",

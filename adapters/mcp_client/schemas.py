@@ -84,7 +84,9 @@ def _flatten(top: Schema) -> None:
     for key, branch in branches:
         if isinstance(branch, dict):
             *_, folder, name = f"/{branch.get('$ref', '')}".split("/")
-            target = top[folder].get(name) if folder in ("$defs", "definitions") & top.keys() else {}
+            target = (
+                top[folder].get(name) if folder in ("$defs", "definitions") & top.keys() else {}
+            )
             branch = {**(target if isinstance(target, dict) else {}), **branch}
             for name, each in branch.get("properties", {}).items():
                 if properties.setdefault(name, each) != each:

@@ -1,6 +1,6 @@
 """A server that is a child process.
 
-The SDK's own transport cannot bound a message, and its child would outlive a runtime that is killed.
+The SDK's own transport cannot bound a message, and its child could outlive a killed runtime.
 """
 
 import json
@@ -62,7 +62,7 @@ class StdioLink:
         mark = site.strays.new_mark()
         env = {name: site.env[name] for name in _OF_THE_USER if name in site.env}
         env |= {**site.inherited_env, **server.env, MARK_VARIABLE: mark}
-        command, cwd = (os.path.expanduser(each or ".") for each in (server.command, server.cwd))
+        command, cwd = map(os.path.expanduser, (server.command or "", server.cwd or "."))
         child = Child([command, *server.args], env=env, cwd=cwd, interactive=True)
         site.strays.started(child.pid)
         try:
@@ -107,7 +107,8 @@ class StdioLink:
             line += start
             if len(line) > self._max_bytes:
                 self._fate = f"It sent a message of more than {self._max_bytes:,} bytes."
-                return child.kill()
+                child.kill()
+                return
 
     async def _keep_stderr(self, child: Child) -> None:
         while chunk := await child.stderr.receive():

@@ -21,7 +21,11 @@ def of_request(request: Request, shown: Shown) -> dict[str, str]:
             case AssistantMessage():
                 messages.append({"role": "assistant", "parts": _parts(item.parts, shown)})
             case ToolResult():
-                part = {"type": "tool_call_response", "id": item.id, "response": shown(item.content)}
+                part = {
+                    "type": "tool_call_response",
+                    "id": item.id,
+                    "response": shown(item.content),
+                }
                 messages.append({"role": "tool", "parts": [part]})
             case _:
                 messages.append({"role": "user", "parts": _parts([Text(item.text)], shown)})

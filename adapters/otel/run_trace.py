@@ -42,7 +42,9 @@ class RunTrace:
             "callboard.run.id": record.log.id,
         }
 
-    async def run(self, work: Callable[[], Awaitable[Ending]], fate: Callable[[], Ending]) -> Ending:
+    async def run(
+        self, work: Callable[[], Awaitable[Ending]], fate: Callable[[], Ending]
+    ) -> Ending:
         """`fate` says how the run ends if its work is cut short."""
         instruments, log = self._instruments, self._record.log
         # Any other run starts a trace: it can outlive the request that woke it, and serve several.

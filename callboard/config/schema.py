@@ -45,3 +45,4 @@ class Sections(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: Limits | None = None
     isolation: IsolationSettings | None = None
     recall: bool | str | None = None
+    telemetry: bool | None = None
