@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo bench simulate chaos released
+.PHONY: setup test lint demo bench soak simulate chaos released
 
 setup: .venv/ready
 
@@ -24,6 +24,9 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m bench $(ARGS)
+
+soak: setup
+	$(BIN)/python -m bench.soak $(ARGS)
 
 simulate: setup
 	$(BIN)/callboard simulate --jobs $(shell getconf _NPROCESSORS_ONLN) $(ARGS)

@@ -26,6 +26,7 @@ COMMANDS: Final = {
     "key": "Store or remove a model provider's API key.",
     "doctor": "Check the sandbox, worktrees, credentials and store.",
     "demo": "Watch a scripted agent get steered, nudged, killed and recovered.",
+    "bench": "Measure throughput and latency on this machine.",
     "simulate": "Run agents under random faults, and check that nothing is lost.",
 }
 
