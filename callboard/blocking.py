@@ -3,8 +3,7 @@
 Every method blocks. `method.future(...)` starts the same call and returns a pykka future.
 """
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -13,6 +12,7 @@ import pykka
 from callboard.chat import Chat as AsyncChat
 from callboard.feed import Feed
 from callboard.portal import Portal
+from callboard.relay import Items
 from callboard.run import Answered
 from callboard.run import Run as AsyncRun
 from callboard.runtime import Runtime as AsyncRuntime
@@ -164,37 +164,12 @@ class Runtime(Workspace):
         self.close()
 
 
-class _Items(Iterator[T]):
-    """Crosses between the threads once for each batch, not for each item."""
-
-    def __init__(self, portal: Portal[Any], feed: Feed[T]) -> None:
-        self._portal = portal
-        self._feed = feed
-        self._ready: deque[T] = deque()
-        self._asked: pykka.Future[Any] | None = None
-
-    def __next__(self) -> T:
-        if not self._ready:
-            # Kept across a KeyboardInterrupt, so that the next call loses no batch.
-            self._asked = self._asked or self._portal.submit(self._batch)
-            self._ready += self._asked.get()
-            self._asked = None
-        if not self._ready:
-            raise StopIteration
-        return self._ready.popleft()
-
-    async def _batch(self) -> Sequence[T]:
-        async for batch in self._feed.batches:
-            return batch
-        return ()
-
-
 _TWINS: dict[type, Callable[[Portal[Any], Any], object]] = {
     AsyncRun: Run,
     Answered: Run,
     AsyncChat: Chat,
     AsyncWorkspace: Workspace,
-    Feed: _Items,
+    Feed: Items,
 }
 
 

@@ -24,9 +24,10 @@ class Portal(Generic[V]):
     def __init__(self, manager: Callable[[], AbstractAsyncContextManager[V]], backend: str) -> None:
         self._pid = os.getpid()
         self._guard = threading.Lock()
-        self._unanswered: set[pykka.Future[Any]] = set()
+        self._unanswered: dict[pykka.Future[Any], Callable[[], object] | None] = {}
         self._gone = False
         self._closing = False
+        self._rung = False
         self._calls: deque[tuple[Callable[[], Awaitable[Any]], pykka.Future[Any]]] = deque()
         self._bell: anyio.Event
         self._opened: pykka.Future[V] = pykka.ThreadingFuture()
@@ -36,11 +37,14 @@ class Portal(Generic[V]):
             name="callboard",
             daemon=True,
         )
-        self._unanswered.add(self._opened)
+        self._unanswered[self._opened] = None
         self._thread.start()
         self.value: V = self._opened.get()
 
-    def submit(self, function: Callable[[], Awaitable[T]]) -> pykka.Future[T]:
+    def submit(
+        self, function: Callable[[], Awaitable[T]], answered: Callable[[], object] | None = None
+    ) -> pykka.Future[T]:
+        """`answered` is called once the future is set, even if the loop ends first."""
         if os.getpid() != self._pid:
             raise RuntimeClosed(
                 "This runtime was opened before a fork. Open it in the process that uses it."
@@ -51,10 +55,17 @@ class Portal(Generic[V]):
         with self._guard:
             if self._gone:
                 raise RuntimeClosed("The runtime is closed.")
-            self._unanswered.add(future)
+            self._unanswered[future] = answered
         self._calls.append((function, future))
-        self._post(self._ring)
+        if not self._rung:  # Waking the loop is a system call, and one serves many callers.
+            self._rung = True
+            self._post(self._ring)
         return future
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Have the loop call this, if it is still there. Safe in a finaliser."""
+        if os.getpid() == self._pid:
+            self._post(callback)
 
     def close(self) -> None:
         if os.getpid() == self._pid:
@@ -70,7 +81,11 @@ class Portal(Generic[V]):
             future.set(await function())
         except Exception:  # noqa: BLE001 - the future carries it to the caller
             future.set_exception()
-        self._unanswered.discard(future)
+        self._settled(future)
+
+    def _settled(self, future: pykka.Future[Any]) -> None:
+        if (answered := self._unanswered.pop(future)) is not None:
+            answered()
 
     def _main(self, manager: Callable[[], AbstractAsyncContextManager[V]], backend: str) -> None:
         error: BaseException = RuntimeClosed("The runtime is closed.")
@@ -80,8 +95,9 @@ class Portal(Generic[V]):
             error = failure
         with self._guard:
             self._gone = True
-        for future in self._unanswered:
+        for future in list(self._unanswered):
             future.set_exception((type(error), error, error.__traceback__))
+            self._settled(future)
 
     async def _serve(
         self, manager: Callable[[], AbstractAsyncContextManager[V]]
@@ -91,11 +107,11 @@ class Portal(Generic[V]):
         async with anyio.create_task_group() as tasks:
             try:
                 async with manager() as value:
-                    self._unanswered.discard(self._opened)
+                    self._settled(self._opened)
                     self._opened.set(value)
                     while not self._closing:
                         await self._bell.wait()
-                        self._bell = anyio.Event()
+                        self._bell, self._rung = anyio.Event(), False
                         while self._calls:
                             tasks.start_soon(self._answer, *self._calls.popleft())
             except Exception as error:  # noqa: BLE001 - returned, so that no group wraps it

@@ -103,7 +103,10 @@ class Workspace:
         return list(islice(self._catalog.conversations(before), limit))
 
     async def run(self, run_id: str) -> Run:
-        return Run(self._link, self._catalog.shelf_of_run(run_id), run_id)
+        shelf = self._catalog.shelf_of_run(run_id)
+        if not self._stage.recovers(shelf.id):
+            await self._link.deliver(shelf, Recover())
+        return Run(self._link, shelf, run_id)
 
     async def runs(
         self, *, agent: str | None = None, before: str | None = None, limit: int = 100

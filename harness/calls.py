@@ -17,16 +17,16 @@ MAX_PARALLEL_CALLS: Final = 16
 Admitted = ToolCall | ToolResult
 
 
-async def answer_calls(seat: Seat) -> bool:
+async def answer_calls(seat: Seat) -> None:
     """Give each open call of the latest turn its result, in the order of the calls.
 
-    Calls with effects run one at a time. Neighbouring read-only calls run together. Return False if
-    the runtime began to close before all had started.
+    Calls with effects run one at a time. Neighbouring read-only calls run together.
+    None starts once the run is winding down.
     """
     journal, progress = seat.journal, seat.journal.progress
     calls, place = open_calls(journal.history)
     if place == len(calls):
-        return True
+        return
     if not progress.turns:
         for call in calls[place:]:
             journal.output(call)  # They were made in the run that this one recovers.
@@ -52,7 +52,6 @@ async def answer_calls(seat: Seat) -> bool:
     if progress.effects:
         # The model hears of an effect only when a crash can no longer make it unknown.
         await journal.commit().wait()
-    return place == len(calls)
 
 
 def _has_effects(seat: Seat, call: ToolCall) -> bool:

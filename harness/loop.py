@@ -22,7 +22,8 @@ async def work(seat: Seat) -> Ending:
     """Each step starts from the history alone, so a recovered run needs no other path."""
     gauge, compactions = Gauge(), 0
     while True:
-        if not await answer_calls(seat):
+        await answer_calls(seat)
+        if seat.winding_down:
             return SHUT_DOWN
         await seat.steer()
         if not seat.compaction_due and (finished := _conclusion(seat)) is not None:

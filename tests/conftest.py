@@ -13,6 +13,7 @@ def anyio_backend(request):
 @pytest.fixture
 def opened(tmp_path, anyio_backend):
     """Opens a runtime. Any crash of an actor that the test did not plant fails the test."""
+    from callboard import maintenance
     from tests.support import Opener, Planted, Stagehand
 
     machine = Stagehand(virtual=not isinstance(anyio_backend, str))
@@ -21,3 +22,5 @@ def opened(tmp_path, anyio_backend):
     for _, error in machine.crashes:
         if not isinstance(error, Planted):
             raise error
+    if machine.has_stored:
+        assert maintenance.verify(tmp_path / "data").flaws == []

@@ -120,6 +120,7 @@ class Stagehand(Machine):
     def __init__(self, virtual):
         self.virtual = virtual
         self.crashes = []
+        self.has_stored = False
         self._traps = []
 
     def crash(self, actor, message, skip=0):
@@ -131,6 +132,7 @@ class Stagehand(Machine):
         return not self._traps
 
     def system(self, on_crash):
+        self.has_stored = True
         return System(
             source=_VirtualSource(0) if self.virtual else None,
             executor=InlineExecutor() if self.virtual else None,

@@ -331,3 +331,18 @@ def test_threads_share_a_blocking_runtime(tmp_path):
     for use in (lambda: chat.send("Go"), lambda: next(never)):
         with pytest.raises(RuntimeClosed):
             use()
+
+
+def test_a_blocking_reader_may_fall_behind_or_walk_away(tmp_path):
+    model = Script(["x", anyio.lowlevel.checkpoint] * 300)
+    with blocking.Runtime.open(tmp_path, agents=[Agent(name="a", model=model)]) as runtime:
+        chat = runtime.conversation("c")
+        run = chat.send("Go")
+        first = next(events := run.events())
+        run.wait()
+        assert [first.seq, *(event.seq for event in events)] == list(range(1, 304))
+        for _ in chat.events(replay=True):
+            break
+        bells = runtime._handle._stage.store.bells
+        while chat.id in bells.awaited:
+            runtime.tree()
