@@ -1,8 +1,9 @@
 """A person at a terminal, attending to one conversation at a time."""
 
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import cached_property
+from typing import TypeVar
 
 import trio
 
@@ -14,6 +15,23 @@ from callboard.cli.screen import Screen
 from callboard.cli.sitting import Sitting
 from callboard.workspace import Workspace
 
+T = TypeVar("T")
+
+
+async def unless(event: trio.Event, work: Callable[[], Awaitable[T]]) -> T | None:
+    """The result of `work`, or None if the event comes first and cancels it."""
+    result = None
+    async with trio.open_nursery() as tasks:
+
+        async def cancel() -> None:
+            await event.wait()
+            tasks.cancel_scope.cancel()
+
+        tasks.start_soon(cancel)
+        result = await work()
+        tasks.cancel_scope.cancel()
+    return result
+
 
 class Console:
     """`interrupted` is set by Ctrl-C, and `leaving` by other signals. `follower` is the latest."""
@@ -22,6 +40,7 @@ class Console:
         self.screen = screen
         self.unattended = unattended
         self.can_ask = not unattended and at_keyboard()
+        self.has_approver = False  # The person, or an app's own.
         self.interrupted = trio.Event()
         self.leaving = trio.Event()
         self.follower: Follower | None = None

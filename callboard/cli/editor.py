@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 
 import trio
 from prompt_toolkit import ANSI, PromptSession
-from prompt_toolkit.application import in_terminal
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.shortcuts import CompleteStyle
@@ -76,7 +75,7 @@ class _Editor:
 
     async def _read(self) -> None:
         try:
-            with suppress(EOFError):
+            with suppress(EOFError), self._session.input.raw_mode():
                 while True:
                     line = await self._session.prompt_async(handle_sigint=False)
                     if line.strip():
@@ -87,9 +86,10 @@ class _Editor:
     async def _print(self, text: str) -> None:
         ended, newline, self._unended = (self._unended + text).rpartition("\n")
         if newline:
-            async with in_terminal():
-                sys.stdout.write(ended + newline)
-                sys.stdout.flush()
+            # Not `in_terminal`: that leaves raw mode, and mangles what is typed meanwhile.
+            self._session.app.renderer.erase()
+            sys.stdout.write(ended + newline)
+            sys.stdout.flush()
         self._session.app.invalidate()
 
     def _pass_on(self, line: str) -> None:

@@ -1,8 +1,8 @@
 """Showing all the runs of a conversation as they happen."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count
 
 import trio
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from callboard.cli.reading import Mark
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
 from callboard.domain.conversation import Message
-from callboard.domain.events import Debug, Done, Event, Text, Thinking
+from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolResult
 from callboard.domain.runlog import AgentRunLog
 from callboard.workspace import Workspace
 
@@ -27,6 +27,7 @@ class _Lane:
     margin: str
     seq: int
     words: list[Event] = field(default_factory=list)
+    subagents: list[str] = field(default_factory=list)
 
 
 class Follower:
@@ -43,32 +44,24 @@ class Follower:
         self._subagents = count(1)
         self._moved = trio.Event()
 
-    async def follow(self, shown: Callable[[Sequence[Event]], Awaitable[None]]) -> None:
-        """Never returns. `shown` is awaited after each batch."""
-
-        async def take(items: Sequence[Event | Message]) -> None:
-            events = [item for item in items if not isinstance(item, Message)]
-            for run_id, alike in groupby(events, lambda event: event.run_id):
-                if run_id not in self._lanes:
-                    self._open_lane(await (await self._workspace.run(run_id)).log())
-                self.show(run_id, alike)
-            await shown(events)
-            self._moved.set()
-            self._moved = trio.Event()
-
+    async def follow(self, shown: Callable[[bool], Awaitable[None]]) -> None:
+        """Never returns. `shown` is awaited after each batch, with whether a run's state moved."""
         feed = self.chat.events()
         for log in await self._runs():
             if log.closed:  # Perhaps before the feed began.
-                run = await self._workspace.run(log.id)
-                async for events in run.events(self._mark.open_runs.get(log.id, 0)).batches:
-                    await take(events)
+                await self._take_the_rest(log.id)
+                await shown(True)
+        self._moved.set()
         async for items in feed.batches:
-            await take(items)
+            await self._take(item for item in items if not isinstance(item, Message))
+            await shown(any(isinstance(item, Debug | Done) for item in items))
+            self._moved.set()
 
     async def caught_up(self) -> None:
         """Wait until each run that has closed is shown to its end."""
         for log in await self._runs():
             while log.closed and not (log.id in self._lanes and self._lanes[log.id].log.closed):
+                self._moved = trio.Event()
                 await self._moved.wait()
 
     def show(self, run_id: str, events: Iterable[Event]) -> None:
@@ -102,11 +95,32 @@ class Follower:
         latest = {log.agent: log for log in logs if log.spawned_by_run_id is None}
         return sorted(latest.values(), key=lambda log: log.id)
 
+    async def _take(self, events: Iterable[Event]) -> None:
+        for event in events:
+            lane = self._lanes.get(event.run_id) or await self._lane(event.run_id)
+            if isinstance(event, Debug) and event.code == "subagent":
+                lane.subagents.append(event.message)
+                await self._lane(event.message)
+            elif isinstance(event, ToolResult | Done):  # A subagent's end comes before its result.
+                for run_id in list(lane.subagents):
+                    if (await (await self._workspace.run(run_id)).log()).closed:
+                        lane.subagents.remove(run_id)
+                        await self._take_the_rest(run_id)
+            self.show(event.run_id, [event])
+
+    async def _take_the_rest(self, run_id: str) -> None:
+        if not (lane := await self._lane(run_id)).log.closed:
+            async for events in (await self._workspace.run(run_id)).events(lane.seq).batches:
+                await self._take(events)
+
     async def _runs(self) -> list[AgentRunLog]:
         mark, logs = self._mark, await self.chat.runs()
         return [log for log in logs if log.id > mark.newest_run_id or log.id in mark.open_runs]
 
-    def _open_lane(self, log: AgentRunLog) -> None:
+    async def _lane(self, run_id: str) -> _Lane:
+        if run_id in self._lanes:
+            return self._lanes[run_id]
+        log = await (await self._workspace.run(run_id)).log()
         live = [lane for lane in self._lanes.values() if not lane.log.closed]
         if log.spawned_by_run_id is not None:
             above = self._lanes.get(log.spawned_by_run_id)
@@ -117,4 +131,5 @@ class Follower:
             margin = ""
         display = Display(self._screen, spent=self._spent)
         seq = self._mark.open_runs.get(log.id, 0)
-        self._lanes[log.id] = _Lane(replace(log, ended_at=None), display, margin, seq)
+        lane = self._lanes[log.id] = _Lane(replace(log, ended_at=None), display, margin, seq)
+        return lane

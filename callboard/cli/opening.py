@@ -2,12 +2,13 @@
 
 import signal
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import trio
 
-from callboard.cli.console import Console
+from callboard.cli.console import Console, unless
 from callboard.cli.following import Follower
 from callboard.cli.options import command_line
 from callboard.cli.reading import reading
@@ -51,8 +52,11 @@ async def _perform(steps: Steps, data: Path, console: Console) -> int:
                     break
                 approver = _leave_pending if console.can_ask else None
                 options = {"approver": approver, **options}
+                console.has_approver = options["approver"] is not None
                 async with Runtime.open(data, recover=False, **options) as runtime:
-                    succeeded &= await _until_leaving(job, runtime, console)
+                    succeeded &= bool(await unless(console.leaving, partial(job, runtime, console)))
+                    if console.leaving.is_set():
+                        await console.say("Closing. A tool that is running may finish first.")
             tasks.cancel_scope.cancel()
     if console.leaving.is_set():
         if console.follower is not None:
@@ -60,22 +64,6 @@ async def _perform(steps: Steps, data: Path, console: Console) -> int:
         console.screen.notice(f"To go on: {command_line('resume', data)}")
         return 128 + signal.SIGTERM
     return 0 if succeeded else 128 + signal.SIGINT if console.interrupted.is_set() else 1
-
-
-async def _until_leaving(job: Job, runtime: Runtime, console: Console) -> bool:
-    succeeded = False
-    async with trio.open_nursery() as tasks:
-
-        async def leave() -> None:
-            await console.leaving.wait()
-            tasks.cancel_scope.cancel()
-
-        tasks.start_soon(leave)
-        succeeded = await job(runtime, console)
-        tasks.cancel_scope.cancel()
-    if console.leaving.is_set():
-        await console.say("Closing. A tool that is running may finish first.")
-    return succeeded
 
 
 async def _leave_pending(_approval: Approval) -> None:

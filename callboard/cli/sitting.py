@@ -17,7 +17,6 @@ from callboard.cli.reading import Mark
 from callboard.cli.text import one_line
 from callboard.domain.attachments import Attachment
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
-from callboard.domain.events import Debug, Done, Event
 from callboard.goals import describe
 from callboard.run import Run
 from callboard.workspace import Workspace
@@ -109,7 +108,7 @@ class Sitting:
             f"Run {log.id} of conversation {self.chat.name} cannot start. {why}"
             for log, why in await self.chat.held()
         ]
-        if not self.console.can_ask and not self.console.unattended:
+        if not (self.console.has_approver or self.console.unattended):
             found += [
                 f"Conversation {self.chat.name} waits for `callboard approve {each.id}`."
                 for each in await self.questions.pending()
@@ -131,12 +130,11 @@ class Sitting:
         await self.console.flush()
         return succeeded
 
-    async def _shown(self, events: Sequence[Event]) -> None:
-        if any(isinstance(each, Debug | Done) for each in events):
-            if self.console.can_ask:
-                await self.questions.ask()
-            elif self.console.unattended:
-                await self.questions.deny_all()
+    async def _shown(self, moved: bool) -> None:
+        if moved and self.console.can_ask:
+            await self.questions.ask()
+        elif moved and self.console.unattended:
+            await self.questions.deny_all()
         await self.console.flush()
 
     async def _send_when_there_is_room(self, line: str) -> Run | None:

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Final, get_args
 
 from callboard.cli.author import author
-from callboard.cli.console import Console
+from callboard.cli.console import Console, unless
 from callboard.cli.patches import print_patches, work_of
 from callboard.cli.reading import folders_of
 from callboard.cli.sitting import REFUSALS, Sitting
@@ -51,14 +52,17 @@ async def talk(visit: Visit, runtime: Runtime, console: Console) -> bool:
                 lines = stack.enter_context(edited_lines(console.screen, words))
             else:
                 lines = console.lines
-            await Talk(visit, sitting).hear(lines, in_turn=not console.can_ask)
+            hearing = partial(Talk(visit, sitting).hear, lines, in_turn=not console.can_ask)
+            await unless(console.interrupted, hearing)
+            if console.interrupted.is_set():
+                await sitting.rest()
     info = await chat.info()
     if visit.info is None and not (info.todo or info.takeover or await chat.messages(limit=1)):
         await chat.delete(force=True)
     else:
         await visit.take_leave(console, chat)
         await console.say(f"To go on: {visit.command('chat', '--conversation', chat.name)}")
-    return True
+    return not console.interrupted.is_set()
 
 
 class Talk:

@@ -1,9 +1,13 @@
 import json
 import os
+import select
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
+
+from callboard.testing.provider import MockProvider
 
 
 class Cli:
@@ -67,3 +71,52 @@ def repo(tmp_path):
             [*git, *arguments], check=True, capture_output=True, env={"PATH": os.environ["PATH"]}
         )
     return path
+
+
+class Terminal:
+    """A `callboard` process on a pseudo-terminal."""
+
+    def __init__(self, cli, *arguments):
+        cli.env |= {"TERM": "xterm", "NO_COLOR": "1", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        self.fd, theirs = os.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        self.process = cli.start(*arguments, start_new_session=True, **streams)
+        os.close(theirs)
+        self._unread = b""
+
+    def expect(self, text):
+        """Return all that was printed since the last call, up to the end of `text`."""
+        while text.encode() not in self._unread:
+            assert select.select([self.fd], [], [], 30)[0], f"No {text!r} in {self._unread!r}"
+            self._unread += os.read(self.fd, 65536)
+        seen, _, self._unread = self._unread.partition(text.encode())
+        return seen.decode().replace("\r", "") + text
+
+    def type(self, line, end="\n"):
+        os.write(self.fd, (line + end).encode())
+
+
+@pytest.fixture
+def terminal(cli):
+    opened = []
+
+    def start(*arguments):
+        opened.append(Terminal(cli, *arguments))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        os.close(each.fd)
+
+
+@pytest.fixture
+def provider(cli):
+    """Starts a mock provider, and makes it the default model."""
+    with ExitStack() as stack:
+
+        def start(script):
+            mock = stack.enter_context(MockProvider(script))
+            cli.env |= mock.env | {"CALLBOARD_MODEL": "openai:local"}
+            return mock
+
+        yield start

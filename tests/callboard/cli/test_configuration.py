@@ -1,0 +1,41 @@
+from callboard import ToolCall
+
+TOOLS = '''
+import pathlib
+from callboard import Agent
+
+pathlib.Path("imported").touch()
+
+def lookup() -> str:
+    """Look it up."""
+    return "found it"
+
+agents = [Agent(name="clerk", model="openai:clerk", tools=[lookup])]
+'''
+
+
+def test_a_file_that_came_with_a_checkout_imports_nothing_until_it_is_trusted(cli, provider):
+    (cli.folder / "shop.py").write_text(TOOLS)
+    config = cli.folder / "callboard.toml"
+    config.write_text('[agents.clerk]\ntools = ["shop:lookup"]\n')
+    mock = provider([ToolCall("1", "lookup", {}), "Done."])
+    assert "agents.clerk.tools" in cli("run", "Go").stderr
+    assert cli("doctor").returncode == 1
+    assert "shop:lookup" in cli("trust", input="n\n").stdout
+    assert cli("prompt").returncode == 1
+    assert not (cli.folder / "imported").exists()
+    cli("trust", "--yes")
+    assert cli("run", "Go", "--conversation", "c").returncode == 0
+    assert mock.requests[-1].messages[-1].content == "found it"
+    config.write_text(config.read_text() + '[isolation]\nsandbox = "off"\n')
+    assert "isolation.sandbox" in cli("run", "Go on", "--conversation", "c").stderr
+
+
+def test_a_conversation_keeps_its_app_its_file_and_its_rules(cli, provider):
+    (cli.folder / "shop.py").write_text(TOOLS)
+    (cli.folder / "own.toml").write_text('rules = [{decision = "deny", command = "ls"}]')
+    mock = provider(["One.", "Two."])
+    cli("run", "Go", "--app", "shop:agents", "--config", "own.toml", "--conversation", "c")
+    cli("run", "Go on", "--conversation", "c")
+    assert [(each.model, "lookup" in each.tools) for each in mock.requests] == [("clerk", True)] * 2
+    assert cli("policy", "explain", "ls", "--conversation", "c").stdout.startswith("deny")
