@@ -48,7 +48,8 @@ class Follower:
         """Never returns. `shown` is awaited after each batch, with whether a run's state moved."""
         feed = self.chat.events()
         for log in await self._runs():
-            if log.closed:  # Perhaps before the feed began.
+            # It may have closed before the feed began. A new subagent is shown by its parent.
+            if log.closed and (not log.spawned_by_run_id or log.id in self._mark.open_runs):
                 await self._take_the_rest(log.id)
                 await shown(True)
         self._moved.set()
@@ -58,9 +59,10 @@ class Follower:
             self._moved.set()
 
     async def caught_up(self) -> None:
-        """Wait until each run that has closed is shown to its end."""
+        """Wait until each top-level run that has closed is shown to its end."""
         for log in await self._runs():
-            while log.closed and not (log.id in self._lanes and self._lanes[log.id].log.closed):
+            due = log.closed and not log.spawned_by_run_id
+            while due and not (log.id in self._lanes and self._lanes[log.id].log.closed):
                 self._moved = trio.Event()
                 await self._moved.wait()
 

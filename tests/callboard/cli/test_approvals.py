@@ -27,7 +27,7 @@ def test_the_terminal_shows_the_whole_command_and_takes_once_always_and_deny(pro
     screen.type("N")
     screen.expect("✓ delivered")
     results = [each for each in mock.requests[-1].messages if hasattr(each, "is_error")]
-    assert [each.is_error for each in results] == [False, False, False, True]
+    assert ["Denied" in each.content for each in results] == [False, False, False, True]
 
 
 def test_unattended_denies_at_once_and_says_so_and_allow_gives_leave(cli, provider, terminal):
