@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, get_args
 
@@ -30,7 +31,7 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise InvalidInput(f"{file} is larger than {MAX_FILE_BYTES:,} bytes.")
     try:
-        written = tomllib.loads(file.read_text("utf-8-sig"))
+        written = tomllib.loads(text := file.read_text("utf-8-sig"))
         _list_named_tables(written)
         for keys in PATHS:
             _anchor(written, keys.split("."), file.parent)
@@ -39,6 +40,10 @@ def read_document(path: str | os.PathLike[str]) -> Document:
         return Document(file, written, msgspec.convert(written, Sections))
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{file} is not UTF-8, as TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else ""
+        raise InvalidInput(f"{file}: {error}" + (f": {line!r:.100}" if line else "")) from error
     except RecursionError as error:
         raise InvalidInput(f"{file} is nested too deeply.") from error
     except msgspec.ValidationError as error:
@@ -75,6 +80,9 @@ def _anchor(value: Any, keys: list[str], folder: Path) -> Any:
 def _explained(error: msgspec.ValidationError, written: dict[str, Any]) -> str:
     """The decoder's message, with its place spelled as in the file."""
     fault, _, place = str(error).partition(" - at `$")
+    if fault.startswith("Invalid enum value"):
+        choices = ", ".join(_choices(re.findall(r"\.(\w+)", place)))
+        fault = f"{fault.removeprefix('Invalid enum value ')} is not one of {choices}"
 
     def named(found: re.Match[str]) -> str:
         entry = written[found[1]][int(found[2])]
@@ -87,3 +95,15 @@ def _explained(error: msgspec.ValidationError, written: dict[str, Any]) -> str:
     fault = fault.replace("Object missing required field", "Missing key")
     fault = fault.replace("`object", "`table").replace(" | null`", "`").removesuffix(".")
     return f"{fault}, {f'in {place}' if place else 'at the top level'}."
+
+
+def _choices(keys: list[str]) -> list[str]:
+    def literals(kind: Any, keys: list[str]) -> Iterator[str]:
+        if isinstance(kind, type) and issubclass(kind, Struct):
+            for field in msgspec.structs.fields(kind):
+                if [field.encode_name] == keys[:1]:
+                    yield from literals(field.type, keys[1:])
+        for part in get_args(kind):
+            yield from [part] if isinstance(part, str) else literals(part, keys)
+
+    return list(literals(Sections, keys))

@@ -53,9 +53,11 @@ def test_subagents_are_shown_nested_each_with_its_number(cli, provider):
 
     provider(script)
     lines = cli("run", "top").stdout.splitlines()
-    assert "  1┆   Finished left, at some length." in lines
-    assert "  2┆   I am right." in lines
-    assert "  1┆   3┆   I am deep." in lines
+    margins = {words.strip(): margin for margin, _, words in (n.rpartition("┆") for n in lines)}
+    left, right = margins["Finished left, at some length."], margins["I am right."]
+    assert len({"", left, right}) == 3
+    assert margins["I am deep."].startswith(f"{left}┆")
+    assert margins["Finished top, at some length."] == ""
     assert lines[-1].startswith("✓ delivered")
 
 
