@@ -204,6 +204,7 @@ def draw_options(random: Random) -> dict[str, Any]:
             agent_wakes=2,
             approval_timeout_s=random.choice((5, 150)),
         ),
+        "recover": random.random() < 0.85,
         "approver": random.choice((approver, approver, approver, None)),
         "before_tool": random.choice((hook, None, None)),
         "after_tool": random.choice((hook, None, None)),

@@ -37,6 +37,8 @@ ALL: Final[tuple[Invariant, ...]] = (
     runs.lost_runs_are_recovered,
     runs.stopped_runs_stay_stopped,
     runs.a_close_costs_nothing,
+    runs.a_close_is_prompt,
+    runs.waiting_for_a_person_is_not_silence,
     oversight.no_turn_starts_under_a_takeover,
     oversight.a_paused_run_ends_its_turn_and_waits,
     oversight.an_answered_question_is_not_asked_again,

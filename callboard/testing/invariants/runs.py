@@ -1,11 +1,16 @@
 """How runs end, and what follows them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Final
 
 from callboard.domain.events import Debug, Done, Event
 from callboard.testing import observations as seen
 from callboard.testing.evidence import Evidence
+
+# Longer than a restart's back-off, and than a busy machine's delays in real time.
+LAG_S: Final = 10
 
 
 def only_faults_crash_actors(evidence: Evidence) -> Iterator[str]:
@@ -45,6 +50,37 @@ def a_close_costs_nothing(evidence: Evidence) -> Iterator[str]:
                 cut = evidence.runs.get(start.run_id)
                 if cut and cut.log.stop_reason == "shutdown":
                     yield f"The close cut {start.tool} short before its grace time was over."
+
+
+def a_close_is_prompt(evidence: Evidence) -> Iterator[str]:
+    """It starts no turn, and waits only for tools, commits and actors that are restarting."""
+    for life in evidence.lives:
+        running: set[str] = set()
+        closing_at, last_at, slow_disk = math.inf, 0.0, False
+        for each in life:
+            if isinstance(each, seen.ModelCalled) and each.at > closing_at + LAG_S:
+                yield f"{each.agent} called its model while the runtime was closing."
+            if each.at - max(last_at, closing_at) > LAG_S and not (running or slow_disk):
+                yield f"The close waited {each.at - last_at:.0f} s with nothing to wait for."
+            last_at = each.at
+            if isinstance(each, seen.ToolStarted):
+                running.add(each.call_id)
+            elif isinstance(each, seen.ToolEnded):
+                running.discard(each.call_id)
+            elif isinstance(each, seen.FaultHit):
+                slow_disk |= each.fault.startswith("SlowCommit")
+            elif isinstance(each, seen.Closing):
+                closing_at = each.at
+            elif isinstance(each, seen.Closed | seen.Died):
+                break
+
+
+def waiting_for_a_person_is_not_silence(evidence: Evidence) -> Iterator[str]:
+    for run_id, run in evidence.runs.items():
+        if run.log.stop_reason == "watchdog":
+            codes = [each.code for each in evidence.events[run_id] if isinstance(each, Debug)]
+            if codes[-1:] in (["paused"], ["approval"]):
+                yield f"The watchdog ended run {run_id} while it waited ({codes[-1]})."
 
 
 def every_run_closes_with_one_done(evidence: Evidence) -> Iterator[str]:

@@ -51,7 +51,7 @@ async def plan(person: Person) -> None:
 async def set_goal(person: Person) -> None:
     random = person.random
     await person.chat.idle()
-    work = random.choice(("look", "charge", "task", "look complete_goal"))
+    work = random.choice(("look", "slow charge", "slow task", "task", "look complete_goal"))
     bound = random.choice(("--max 1", "--max 3", "--budget 2.5", "--budget 5"))
     text = f"/{random.choice(('goal', 'loop'))} {bound} {person.client.ticket('m')}: {work}"
     await person.say(text, key=random.choice((None, person.client.ticket("key"))))
