@@ -134,3 +134,21 @@ def test_a_subagent_that_is_killed_is_recovered_and_paid_for_once():
     evidence = play("nest", f.Kill(at=seen.ToolEnded, after=After(seen.ToolStarted, 1, CHARGE)))
     assert sorted(endings(evidence)) == ["crash"] * 3 + ["finished"] * 3
     assert [each.tool for each in evidence.all(seen.ToolStarted)].count("charge") == 1
+
+
+def test_a_run_that_is_reached_by_its_id_is_recovered_when_recovery_is_lazy():
+    async def workload(client):
+        run = await client.chat("a").send("m1: look", key="k")
+        assert (await run.wait()).delivered
+
+    Simulation(workload=workload, recover=False).run(0, [f.Kill(at=seen.ToolStarted)]).check()
+
+
+def test_a_close_does_not_wait_for_a_paused_run_once_its_tool_has_ended():
+    async def close_while_paused(client, chat, run):
+        await client.sleep(90)
+        async with run.paused():
+            await client.reopen()
+
+    evidence = play("slow", then=close_while_paused)
+    assert evidence.all(seen.Closed)[0].at - evidence.all(seen.ToolEnded)[0].at < 1

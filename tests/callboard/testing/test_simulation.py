@@ -22,6 +22,7 @@ from callboard.testing import (
 from callboard.testing.faults import After, Crash, CrashNow, Kill
 from callboard.testing.observations import Died, ModelCalled, ToolEnded, ToolStarted
 from callboard.testing.simulator.disk import MemoryDisk
+from callboard.testing.workloads import random_traffic
 
 
 @tool
@@ -212,7 +213,7 @@ async def test_a_seed_can_be_played_from_inside_an_event_loop():
 
 @pytest.mark.anyio
 async def test_the_same_faults_strike_in_real_time_on_lmdb(tmp_path):
-    simulation, tally = Simulation(), Tally()
+    simulation, tally = Simulation(workload=random_traffic(cast.SCRIPTS)), Tally()
     for seed in range(8):
         outcome = await simulation.run_live(tmp_path / str(seed), seed, longest_wait_s=0.02)
         tally.add(outcome.check())
