@@ -37,11 +37,11 @@ async def varying_sections(
             _listed("Older messages:", [prompt.line(shown(m, RECALLED_CHARS)) for m in older]),
             _listed("Still on the conversation's to-do list:", todo),
         )
-    return _wake_section(stage, info, log, wake) + kit.mode_section + remembered
+    return _wake_section(stage, info, log, wake, kit) + kit.mode_section + remembered
 
 
 def _wake_section(
-    stage: Stage, info: ConversationInfo, log: AgentRunLog, wake: Message | None
+    stage: Stage, info: ConversationInfo, log: AgentRunLog, wake: Message | None, kit: Kit
 ) -> str:
     lines = [f"Wake reason: {log.wake_reason}\nConversation id: {info.id}"]
     if wake is not None:
@@ -62,6 +62,8 @@ def _wake_section(
     # A stranger to this conversation is not advertised, unless agents are already calling.
     if log.spawned_by_run_id is None and wake is not None and (info.members or wake.mention):
         peers = prompt.roster(list(islice(stage.peers(info, log.agent).items(), prompt.MAX_ROSTER)))
+    elif kit.delegates:
+        peers = prompt.team(list(islice(stage.peers(info, log.agent).items(), prompt.MAX_ROSTER)))
     return prompt.section("wake", "\n".join(lines), peers)
 
 

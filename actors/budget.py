@@ -12,11 +12,13 @@ class BudgetKeeper(Reaction):
 
     name = "budget"
 
+    def wants(self, event: DomainEvent) -> bool:
+        return type(event) is AgentRunCompleted and event.own_nanocents > 0
+
     def react(self, events: list[DomainEvent], batch: Batch) -> None:
         spends: dict[bytes, Spend] = {}
         for event in events:
-            if not isinstance(event, AgentRunCompleted) or not event.own_nanocents:
-                continue
+            assert isinstance(event, AgentRunCompleted)
             catalog, month = Catalog(self.stage.store, event.workspace), month_of(event.at)
             key = catalog.keys.spend(event.agent, month)
             before = spends.get(key) or catalog.spend(event.agent, month)
@@ -29,6 +31,7 @@ class BudgetKeeper(Reaction):
                         workspace=event.workspace,
                         agent=event.agent,
                         at=event.at,
+                        cause=self.stage.cause_of(event),
                         threshold=incident.threshold,
                         month=month,
                         spent_cents=incident.spent_cents,

@@ -192,7 +192,8 @@ class Conversation(Actor[Any]):
             batch.merge(send.also)
         if draft.mode is not None:
             ledger.amend(batch, replace(ledger.info, mode=draft.mode))
-        ledger.wakes_left = 0 if draft.plain else self._stage.limits.agent_wakes
+        if draft.wake.errand is None:  # No person has spoken if there is one.
+            ledger.wakes_left = 0 if draft.plain else self._stage.limits.agent_wakes
         seq = self._post(batch, draft, send.agents)
         woken = [self._runs.address(batch, agent, seq, draft) for agent in send.agents]
         run_id = woken[0].record.log.id

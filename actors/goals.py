@@ -68,18 +68,16 @@ class GoalSupervisor(Reaction):
                 super().receive(message)
         return None
 
+    def wants(self, event: DomainEvent) -> bool:
+        return type(event) is AgentRunCompleted and bool(event.goal_id) and event.concludes
+
     def react(self, events: list[DomainEvent], batch: Batch) -> None:
         for event in events:
-            if (
-                type(event) is AgentRunCompleted
-                and event.goal_id
-                and event.final
-                and event.top_level
-            ):
-                shelf = Catalog(self.stage.store, event.workspace).shelf(event.conversation_id)
-                if (goal := self._goal(shelf, event.goal_id)) is not None:
-                    last = shelf.run(event.run_id)
-                    self._put(batch, shelf, after_segment(goal, last, self.stage.now()))
+            assert isinstance(event, AgentRunCompleted) and event.goal_id
+            shelf = Catalog(self.stage.store, event.workspace).shelf(event.conversation_id)
+            if (goal := self._goal(shelf, event.goal_id)) is not None:
+                last = shelf.run(event.run_id)
+                self._put(batch, shelf, after_segment(goal, last, self.stage.now()))
 
     def submit(self, batch: Batch) -> Promise[None]:
         stored = super().submit(batch)

@@ -30,11 +30,14 @@ class Indexer(Reaction):
         self._behind: dict[str, Shelf] = {}
         self._working = False
 
+    def wants(self, event: DomainEvent) -> bool:
+        return type(event) is MessageReceived and event.message_seq >= self._least
+
     def react(self, events: list[DomainEvent], batch: Batch) -> None:
         for event in events:
-            if type(event) is MessageReceived and event.message_seq >= self._least:
-                catalog = Catalog(self.stage.store, event.workspace)
-                self._behind[event.conversation_id] = catalog.shelf(event.conversation_id)
+            assert isinstance(event, MessageReceived)
+            catalog = Catalog(self.stage.store, event.workspace)
+            self._behind[event.conversation_id] = catalog.shelf(event.conversation_id)
         if self._behind and not self._working:
             self._working = True
             self.start_task(self._work)

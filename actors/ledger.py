@@ -92,6 +92,7 @@ class Ledger:
             cap_nanocents=None if cap_cents is None else to_nanocents(cap_cents),
             compact=not unheard,
             finish=draft.finish,
+            errand=wake.errand,
         )
         return self._add(batch, Dispatch(record, unheard))
 
@@ -116,6 +117,7 @@ class Ledger:
             message_seq=above.message_seq,
             after_seq=self.last_seq,
             delegation=Delegation(above.chain_id, above.depth + 1, prompt, metadata_seq),
+            errand=above.errand,
         )
         dispatch = Dispatch(record, [])
         dispatch.parent = parent
@@ -168,7 +170,7 @@ class Ledger:
             log,
             status="running",
             liveness="alive",
-            mode=self.info.mode,
+            mode=record.mode_in(self.info.mode),
             model=dispatch.model.name,
             credential_source=dispatch.model.credential_source,
             started_at=self._stage.now(),
@@ -195,6 +197,7 @@ class Ledger:
             "at": now,
             "conversation_id": record.conversation_id,
             "run_id": log.id,
+            "cause": record.errand and record.errand.cause,
         }
         batch.publish(
             AgentRunCompleted(
@@ -207,6 +210,9 @@ class Ledger:
                 goal_id=log.goal_id,
                 ticket_id=log.ticket_id,
                 pipeline_run_id=log.pipeline_run_id,
+                mode=log.mode,
+                stop_reason=log.stop_reason,
+                errand=record.errand,
             )
         )
         reply = successor = None

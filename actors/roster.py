@@ -11,6 +11,7 @@ from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.model import Model
 from callboard.harness.models import check_model_name
 from callboard.harness.tool import Tool, as_tool
+from callboard.harness.work_tools import WORK_TOOLS
 from callboard.store.catalog import Catalog
 from callboard.store.store import Store
 
@@ -116,7 +117,7 @@ class Roster:
             return self._tools[tool]
         from callboard.harness.coding import coding_tools
 
-        for built_in in coding_tools:
+        for built_in in (*coding_tools, *WORK_TOOLS):
             if built_in.spec.name == tool:
                 return built_in
         raise InvalidInput(

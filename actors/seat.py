@@ -168,7 +168,7 @@ class RunSeat:
         journal.progress.looping = bool(self._cycle)
         if steering.messages:
             self._hear(steering)
-        if (mode := self.ledger.info.mode) != self.kit.mode.name:
+        if (mode := dispatch.record.mode_in(self.ledger.info.mode)) != self.kit.mode.name:
             await self._change_mode(mode)
 
     def may_continue(self) -> Ending | None:

@@ -5,19 +5,26 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
+from callboard.actors.office import Office
 from callboard.actors.oversight import Oversight, policy
 from callboard.actors.role import Role
 from callboard.actors.roster import Roster
 from callboard.domain.action import Action
+from callboard.domain.agent import Profile
+from callboard.domain.budget import BudgetPolicy
 from callboard.domain.conversation import ConversationInfo, Finishing
+from callboard.domain.errand import Cause
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import Limits
 from callboard.domain.modes import Mode
 from callboard.domain.policy import Verdict
+from callboard.domain.published import DomainEvent
 from callboard.harness.kit import Kit
 from callboard.harness.memory import Memory
 from callboard.harness.models import Models, ResolvedModel
 from callboard.isolation.site import Site
+from callboard.store.board import POLICY, Board
+from callboard.store.catalog import Catalog
 from callboard.store.journal import Journal, Ticker
 from callboard.store.shelf import Shelf
 from callboard.store.store import Store
@@ -34,7 +41,7 @@ LONG_COMMAND_CHARS: Final = 10_000
 class Stage:
     """These outlive every restart. Once `closing` is set, no run and no turn starts.
 
-    Unless `touched` is None, only the conversations in it are recovered.
+    Unless `touched` is None, only the conversations and the chains of work in it are recovered.
     """
 
     system: System
@@ -53,6 +60,10 @@ class Stage:
     closing: bool = False
     mcp: Ref[Any] = field(init=False)
     telemetry: "Instruments | None" = None
+    office: Office = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.office = Office(self.store)
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.system.source.now(), UTC)
@@ -62,6 +73,36 @@ class Stage:
 
     def recovers(self, conversation_id: str) -> bool:
         return self.touched is None or conversation_id in self.touched
+
+    def touch(self, cause: Cause) -> Cause:
+        """Let the work of this chain go on, even if nothing else is being recovered."""
+        if self.touched is not None:
+            self.touched.add(cause.root)
+        return cause
+
+    def cause_of(self, event: DomainEvent) -> Cause:
+        """The event's own, or a new chain that begins with it."""
+        if event.cause is not None:
+            return event.cause
+        cause = Cause(getattr(event, "run_id", None) or f"event {event.seq}")
+        return self.touch(cause) if self.recovers(getattr(event, "conversation_id", "")) else cause
+
+    def profile(self, workspace: str, agent: str) -> Profile | None:
+        try:
+            return self.role(workspace, agent).agent
+        except (NotFound, InvalidInput):
+            return Catalog(self.store, workspace).agent(agent)
+
+    def budget_policy(self, workspace: str, name: str) -> BudgetPolicy | None:
+        declared = self.office.policies.get(workspace, {}).get(name)
+        board = Board(Catalog(self.store, workspace))
+        return declared or board.read(board.policy_key(name), POLICY)
+
+    def check_policy(self, agent: Profile) -> None:
+        """A misspelt name must not leave an agent with no cap."""
+        name = agent.budget_policy
+        if name is not None and self.budget_policy(agent.workspace, name) is None:
+            raise InvalidInput(f"Agent {agent.name!r} has the unknown budget policy {name!r}.")
 
     def peers(self, info: ConversationInfo, agent: str | None = None) -> dict[str, str]:
         """The other agents that can be mentioned in a conversation, with their roles."""
@@ -89,10 +130,11 @@ class Stage:
 
     def budget_of(self, workspace: str, agent: str) -> tuple[float, float]:
         """The agent's monthly cap in cents, and the share of it that gets a warning."""
-        try:
-            profile = self.role(workspace, agent).agent
-        except (NotFound, InvalidInput):
+        if (profile := self.profile(workspace, agent)) is None:
             return 0, 1
+        name = profile.budget_policy
+        if name is not None and (linked := self.budget_policy(workspace, name)) is not None:
+            return linked.monthly_cents, linked.warning_share
         return profile.monthly_budget_cents, profile.budget_warning_share
 
     def cast(self, workspace: str, agent: str) -> tuple[Role, ResolvedModel]:

@@ -22,6 +22,7 @@ from callboard.store.feeds import last_log
 from callboard.store.journal import MAX_UNSTORED_EVENTS
 
 if TYPE_CHECKING:
+    from callboard.actors.clerk import Clerk
     from callboard.actors.seat import RunSeat
     from callboard.isolation.workplace import Workplace
 
@@ -64,6 +65,13 @@ class ToolHost:
     @property
     def skills(self) -> Mapping[str, Skill]:
         return self._seat.dispatch.role.skills
+
+    @property
+    def clerk(self) -> "Clerk":
+        from callboard.actors.clerk import Clerk  # It is above the run that this is part of.
+
+        seat = self._seat
+        return Clerk(seat.stage, seat.journal.shelf, seat.dispatch.record)
 
     def context(self, place: int) -> Context:
         seat = self._seat

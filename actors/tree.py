@@ -5,7 +5,17 @@ root
 ├── reactions
 │   ├── budget
 │   ├── goals
-│   └── indexer
+│   ├── indexer
+│   ├── tickets
+│   ├── pipelines
+│   ├── orchestrations
+│   ├── checker
+│   ├── triggers
+│   ├── follow-ups
+│   ├── steps
+│   ├── usher
+│   └── subscribers
+│       └── (name)
 ├── mcp
 │   └── (workspace id):(server):(digest of its settings)
 └── conversations
@@ -23,16 +33,36 @@ from functools import partial
 from typing import Any, Final
 
 from callboard.actors.budget import BudgetKeeper
+from callboard.actors.checker import Checker
 from callboard.actors.conversation import TIRELESS
 from callboard.actors.conversations import Conversations
+from callboard.actors.followups import FollowUps
 from callboard.actors.goals import GoalSupervisor
 from callboard.actors.indexer import Indexer
 from callboard.actors.mcp_servers import McpServers
+from callboard.actors.orchestrations import Orchestrations
+from callboard.actors.pipelines import PipelineKeeper
 from callboard.actors.stage import Stage
+from callboard.actors.steps import StepRunner
+from callboard.actors.subscribers import Subscribers
+from callboard.actors.tickets import TicketKeeper
+from callboard.actors.triggers import Triggers
+from callboard.actors.usher import Usher
 from callboard.store.writer import Writer
 from callboard.supervision import Actor, Backoff, Child, Supervision, Supervisor
 
-REACTIONS: Final = (BudgetKeeper, GoalSupervisor, Indexer)
+REACTIONS: Final = (
+    BudgetKeeper,
+    GoalSupervisor,
+    Indexer,
+    TicketKeeper,
+    PipelineKeeper,
+    Orchestrations,
+    Checker,
+    Triggers,
+)
+# These act on what the reactions and the callers have stored.
+RUNNERS: Final = (FollowUps, StepRunner, Usher, Subscribers)
 
 
 class Root(Actor[Any]):
@@ -45,7 +75,7 @@ class Root(Actor[Any]):
 
     def started(self) -> None:
         stage = self._stage
-        reactions = [Child(kind.name, partial(kind, stage)) for kind in REACTIONS]
+        reactions = [Child(kind.name, partial(kind, stage)) for kind in (*REACTIONS, *RUNNERS)]
         # A commit cannot be cancelled, and no second writer may start while one is under way.
         self.spawn(Child("writer", partial(Writer, stage.store), grace_s=math.inf))
         self.spawn(Child("reactions", partial(Supervisor, reactions, TIRELESS)))

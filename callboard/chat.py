@@ -30,6 +30,7 @@ from callboard.run import Run, typed
 from callboard.sending import send
 from callboard.store.feeds import ConversationFeed
 from callboard.store.shelf import Shelf
+from callboard.work.settling import conversation_settled
 
 if TYPE_CHECKING:
     from callboard.isolation.work import Work
@@ -94,10 +95,9 @@ class Chat:
         await self._link.deliver(self._shelf, StopRuns(lambda run: not run.depth))
 
     async def idle(self) -> None:
-        """Wait until nothing is live, queued or recovering, and no goal is active."""
+        """Wait until nothing is live, queued, recovering or owed, and no goal is active."""
         await self._link.deliver(self._shelf, Recover())
-        while self._shelf.busy():
-            await self._shelf.store.bells.wait(self._shelf.keys.open_runs)
+        await conversation_settled(self._link.stage, self._shelf, self.name)
 
     async def held(self) -> Held:
         """If no open run can start, each of them with what it waits for."""

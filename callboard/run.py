@@ -57,7 +57,7 @@ class Run:
         wake = self._shelf.message(record.message_seq)
         if wake is None or record.depth or record.compact or record.log.goal_id is not None:
             raise InvalidInput("A subagent, a compaction or a goal's segment cannot be retried.")
-        log = record.log
+        log, errand = record.log, record.errand
         again = Draft(
             wake.text,
             wake.agent or wake.author,
@@ -65,7 +65,7 @@ class Run:
             attachments=wake.attachments,
             max_cost_cents=record.cap_cents,
             prompt=wake.prompt,
-            wake=Wake(ticket_id=log.ticket_id),
+            wake=Wake(ticket_id=log.ticket_id, errand=errand if errand and errand.mode else None),
             owner=wake.owner,
             alone=True,
             plain=not wake.wakes_left,

@@ -13,12 +13,16 @@ import anyio
 
 from callboard.actors.conversation import Recover
 from callboard.actors.oversight import AfterTool, Approver, BeforeTool, Oversight
+from callboard.actors.promises import all_of
+from callboard.actors.reaction import Mark
 from callboard.actors.roster import Roster
 from callboard.actors.run import WindDown
 from callboard.actors.stage import Stage
 from callboard.actors.telemetry import instruments
+from callboard.actors.steps import StepRunner
 from callboard.actors.tree import REACTIONS, Root
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
+from callboard.domain.budget import BudgetPolicy
 from callboard.domain.errors import (
     CallboardError,
     NotFound,
@@ -27,6 +31,7 @@ from callboard.domain.errors import (
 )
 from callboard.domain.limits import Limits, check_range
 from callboard.domain.model import Model
+from callboard.domain.pipeline import Pipeline
 from callboard.domain.policy import Rule
 from callboard.domain.published import DomainEvent
 from callboard.domain.telemetry import Telemetry
@@ -40,15 +45,18 @@ from callboard.machine import Machine
 from callboard.store.catalog import active_goals, open_runs, workspace_names
 from callboard.store.feeds import OutboxFeed
 from callboard.store.journal import Ticker
+from callboard.store.keys import OUTBOX
 from callboard.store.store import Store
-from callboard.supervision import Child, Promise, Snapshot, log_crash
+from callboard.supervision import ActorError, Child, Promise, Snapshot, log_crash
+from callboard.work.settling import heard, work_settled
+from callboard.work.subscriptions import Subscriptions
 from callboard.workspace import Workspace
 
 if TYPE_CHECKING:
     from callboard.harness.recall import Embedder
 
 
-class Runtime(Workspace):
+class Runtime(Workspace, Subscriptions):
     """The running tree. It is also the workspace called `default`."""
 
     @classmethod
@@ -60,6 +68,8 @@ class Runtime(Workspace):
         agents: Iterable[Agent] = (),
         tools: Iterable[Callable[..., Any]] = (),
         models: Iterable[Model] = (),
+        pipelines: Iterable[Pipeline] = (),
+        budget_policies: Iterable[BudgetPolicy] = (),
         deps: Any = None,
         rules: Sequence[Rule] = (),
         approver: Approver | None = None,
@@ -81,6 +91,7 @@ class Runtime(Workspace):
         no limit. With `recover` off, a conversation is recovered only once it is used.
         `recall` turns on recall by meaning, with the default embedding model or the one named.
         """
+        agents = list(agents)
         roster = Roster(agents, tools, models)
         oversight = Oversight(check_rules(rules), approver, before_tool, after_tool)
         embedder = _embedder(recall) if recall else None
@@ -123,6 +134,9 @@ class Runtime(Workspace):
                 None if recover else set(),
             )
             stage.telemetry = instruments(telemetry, site.redact)
+            stage.office.declare(pipelines, budget_policies)
+            for agent in agents:
+                stage.check_policy(agent)
             tree = system.running(Child("root", partial(Root, stage)))
             await stack.enter_async_context(tree)
             system.ended.on_settled(partial(_tree_ended, store))
@@ -146,9 +160,20 @@ class Runtime(Workspace):
     async def idle(self) -> Held:
         """Recover every conversation, and wait until no run is open but those that cannot start.
 
-        Return those, each with what holds it: a missing agent, tool or key, a takeover or a pause.
+        It waits for what is owed too: wakes, pipeline steps, subscribers, and follow-ups that are
+        due. Return the runs that cannot start, each with what holds it: a missing agent, tool or
+        key, a takeover or a pause.
         """
         await self._link.ask(Recover())
+        stage = self._stage
+        while True:
+            stuck = await self._runs_settled()
+            if await work_settled(stage, stuck):
+                marked = chain(open_runs(stage.store), active_goals(stage.store))
+                if all(shelf.id in stuck and held(stage, shelf) for shelf, _ in marked):
+                    return [each for found in stuck.values() for each in found]
+
+    async def _runs_settled(self) -> dict[str, Held]:
         store = self._stage.store
         while True:
             stuck: dict[str, Held] = {}
@@ -162,7 +187,7 @@ class Runtime(Workspace):
                             await store.bells.wait(shelf.keys.open_runs)
                 waited = waited or shelf.id not in stuck
             if not waited:
-                return [each for found in stuck.values() for each in found]
+                return stuck
 
     async def describe(self) -> str:
         """The start-up line: the sandbox and the worktree backend."""
@@ -175,12 +200,20 @@ class Runtime(Workspace):
     async def _wind_down(self) -> None:
         stage = self._stage
         stage.closing = True
+        grace_ends = anyio.current_time() + stage.limits.shutdown_grace_s
         # If the store has failed, the next open recovers the runs as it would after a crash.
         with suppress(CallboardError), anyio.move_on_after(stage.limits.shutdown_grace_s + 15):
             await self._link.ask(WindDown())
+            with anyio.CancelScope(deadline=grace_ends):
+                await self._link.ask(WindDown(), stage.reactions[StepRunner.name])
             await stage.store.settled()
-            for reaction in REACTIONS:
-                await reaction.caught_up(stage.store)
+            while await heard(stage) < stage.store.last_number(OUTBOX):
+                pass
+            # So that what the next open declares does not react to what this one has seen.
+            marks = [stage.reactions[kind.name].call(Mark()) for kind in REACTIONS]
+            with suppress(ActorError):
+                await all_of(marks)
+            await stage.store.settled()
 
 
 def _embedder(recall: bool | str | os.PathLike[str]) -> "Embedder":

@@ -5,10 +5,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from callboard.actors.conversation import Amend, Compact, Send
+from callboard.actors.office import CAUSE
 from callboard.actors.role import Role
 from callboard.domain import todo
 from callboard.domain.commands import Command, mentions, parse_command
 from callboard.domain.conversation import Draft
+from callboard.domain.errand import Errand
 from callboard.domain.errors import InvalidInput
 from callboard.domain.events import Usage
 from callboard.domain.goal import Goal, parse_terms
@@ -40,6 +42,9 @@ async def send(link: Link, shelf: Shelf, agent: str, draft: Draft) -> Run:
 async def deliver(link: Link, shelf: Shelf, message: Send) -> Run:
     """Refuse, before anything is stored, a message that one of its agents could not answer."""
     draft = message.draft
+    if (cause := CAUSE.get()) is not None and draft.wake.errand is None:
+        wake = replace(draft.wake, errand=Errand(link.stage.system.source.new_id(), cause))
+        message = replace(message, draft=replace(draft, wake=wake))
     for agent in message.agents:
         role, model = link.stage.cast(shelf.keys.workspace.name, agent)
         capped = draft.max_cost_cents is not None or role.agent.max_cost_cents is not None

@@ -1,7 +1,6 @@
 """One workspace's agents, conversations and runs."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
@@ -9,7 +8,6 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from callboard.actors.budget import BudgetKeeper
 from callboard.actors.conversation import Amend, Recover
 from callboard.actors.conversations import Create, Reconsider
 from callboard.actors.mcp_servers import Retire
@@ -17,7 +15,6 @@ from callboard.actors.requests import Decide
 from callboard.chat import Chat
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules, workspace_id
 from callboard.domain.approval import Answer, Approval
-from callboard.domain.budget import Budget, month_of, standing
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import check_name, check_range
@@ -31,9 +28,16 @@ from callboard.run import Run, typed
 from callboard.store.batch import Batch
 from callboard.store.catalog import Catalog
 from callboard.store.keys import WORKSPACES, digest
+from callboard.work.budgets import Budgets
+from callboard.work.followups import FollowUps
+from callboard.work.pipelines import Pipelines
+from callboard.work.proposals import Proposals
+from callboard.work.settling import erase_work, heard
+from callboard.work.subscriptions import DeadLetters
+from callboard.work.tickets import Tickets
 
 
-class Workspace:
+class Workspace(Tickets, Pipelines, FollowUps, Proposals, Budgets, DeadLetters):
     """Nothing of another workspace can be read or changed through this."""
 
     def __init__(self, link: Link, name: str) -> None:
@@ -128,6 +132,7 @@ class Workspace:
             raise InvalidInput(f"The agent is of workspace {agent.workspace!r}, not {self.name!r}.")
         stage, keys = self._stage, self._catalog.keys
         role = stage.roster.cast(replace(agent, workspace=self.name))
+        stage.check_policy(role.agent)
         batch = Batch()
         batch.put(keys.agents + digest(agent.name), stage.roster.storable(role))
         batch.put(WORKSPACES + keys.prefix, self.name)
@@ -163,22 +168,15 @@ class Workspace:
             raise NotFound(f"No approval {approval_id!r:.60} is pending.")
         await self._link.deliver(found[0], Decide(approval_id, answer))
 
-    async def budget(self, agent: str, month: str | None = None) -> Budget:
-        """What the agent's closed runs cost in a month (`2031-04`, UTC), by default this one."""
-        check_name("agent's name", agent)
-        if month is not None and not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", month):
-            raise InvalidInput(f"A month is written like 2031-04, not {month!r:.40}.")
-        await BudgetKeeper.caught_up(self._stage.store)
-        month = month or month_of(self._stage.now())
-        cap_cents, _ = self._stage.budget_of(self.name, agent)
-        return standing(agent, month, self._catalog.spend(agent, month), cap_cents)
-
     async def delete(self, *, force: bool = False) -> None:
-        """Erase its conversations, stored agents, rules and worktrees. Spend totals stay."""
-        while page := await self.conversations():
-            for info in page:
-                chat = Chat(self._link, self._catalog.shelf(info.id), info.name, info.agent)
-                await chat.delete(force=force)
+        """Erase its conversations, work, stored agents, rules and worktrees. Spend totals stay."""
+        stage = self._stage
+        await heard(stage)
+        with stage.office.holding_back(self.name):
+            while page := await self.conversations():
+                await self._delete_conversations([info.name for info in page], force)
+            await heard(stage)
+            await erase_work(stage, self.name)
         for stored in self._catalog.agents():
             await self.remove_agent(stored.name)
         await self.set_rules(())

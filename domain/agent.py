@@ -63,6 +63,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_cost_cents: float | None = None
     monthly_budget_cents: float = 0
     budget_warning_share: float = 0.8
+    budget_policy: str | None = None
+    checker: str | None = None
 
     def __post_init__(self) -> None:
         paths = [self.skills] if isinstance(self.skills, str | os.PathLike) else self.skills
@@ -86,6 +88,12 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             check_range("max_cost_cents", self.max_cost_cents, 0, MAX_CENTS)
         check_range("monthly_budget_cents", self.monthly_budget_cents, 0, MAX_CENTS)
         check_range("budget_warning_share", self.budget_warning_share, 0, 1)
+        if self.budget_policy is not None:
+            check_name("budget policy's name", self.budget_policy)
+        if self.checker is not None:
+            check_name("checker's name", self.checker)
+        if self.checker == self.name:
+            raise InvalidInput(f"Agent {self.name!r} cannot be its own checker.")
 
     @property
     def id(self) -> UUID:

@@ -1,12 +1,31 @@
 """Monthly budgets. They react to spend, and never refuse work."""
 
+import re
 from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.cost import to_cents, to_nanocents
+from callboard.domain.errors import InvalidInput
+from callboard.domain.limits import MAX_CENTS, check_name, check_range
 from callboard.domain.published import Threshold
+
+
+class BudgetPolicy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A monthly cap for each agent that names it, in place of that agent's own."""
+
+    name: str
+    monthly_cents: float
+    warning_share: float = 0.8
+    workspace: str = DEFAULT_WORKSPACE
+
+    def __post_init__(self) -> None:
+        check_name("budget policy's name", self.name)
+        check_name("workspace's name", self.workspace)
+        check_range("monthly_cents", self.monthly_cents, 0, MAX_CENTS)
+        check_range("warning_share", self.warning_share, 0, 1)
 
 
 class Incident(Struct, frozen=True):
@@ -17,10 +36,12 @@ class Incident(Struct, frozen=True):
 
 
 class Spend(Struct, frozen=True):
-    """What one agent spent in one month."""
+    """What one agent spent in one month, and what its cap was when it last did."""
 
     nanocents: int = 0
     incidents: tuple[Incident, ...] = ()
+    agent: str = ""
+    cap_cents: float = 0
 
 
 class Budget(Struct, frozen=True):
@@ -39,6 +60,12 @@ def month_of(at: datetime) -> str:
     return f"{at.year:04}-{at.month:02}"
 
 
+def check_month(month: str) -> str:
+    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])", month):
+        raise InvalidInput(f"A month is written like 2031-04, not {month!r:.40}.")
+    return month
+
+
 def charged(
     spend: Spend, nanocents: int, cap_cents: float, warning_share: float, at: datetime
 ) -> Spend:
@@ -51,7 +78,7 @@ def charged(
         for threshold, cents in lines.items()
         if cap_cents and total >= to_nanocents(cents) and threshold not in crossed
     ]
-    return Spend(total, (*spend.incidents, *fresh))
+    return Spend(total, (*spend.incidents, *fresh), spend.agent, cap_cents)
 
 
 def standing(agent: str, month: str, spend: Spend, cap_cents: float) -> Budget:

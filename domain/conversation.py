@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from callboard.domain.attachments import Attachment
+from callboard.domain.errand import Errand
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import (
     MAX_ATTACHMENTS,
@@ -63,6 +64,7 @@ class Wake(Struct, frozen=True, omit_defaults=True):
     goal_id: str | None = None
     ticket_id: str | None = None
     pipeline_run_id: str | None = None
+    errand: Errand | None = None
 
 
 class Finishing(Struct, frozen=True):

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from callboard.domain.conversation import Finishing
 from callboard.domain.cost import to_cents
+from callboard.domain.errand import Errand
+from callboard.domain.modes import Mode
 from callboard.domain.runlog import AgentRunLog, ErrorFamily, Liveness, StopReason
 
 MAX_BARREN_RUNS: Final = 3
@@ -93,6 +95,10 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     finish: Finishing | None = None
     goal_completed: bool = False
     delegation: Delegation | None = None
+    errand: Errand | None = None
+
+    def mode_in(self, conversation_mode: Mode) -> Mode:
+        return (self.errand and self.errand.mode) or conversation_mode
 
     @property
     def cap_cents(self) -> float | None:

@@ -24,6 +24,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     steering_queue: int = 256
     agent_wakes: int = 20
+    chain_wakes: int = 200
     approval_timeout_s: float = 86_400.0
     model_retries: int = 5
     retry_backoff_s: float = 0.5

@@ -112,6 +112,12 @@ def roster(others: Sequence[tuple[str, str]]) -> str:
     return listed and f"To wake another agent, put its @name in your final reply.\n{listed}"
 
 
+def team(others: Sequence[tuple[str, str]]) -> str:
+    """The agents that this one can give work to."""
+    listed = bullets(f"{line(name)}: {line(role)}".removesuffix(": ") for name, role in others)
+    return listed and f"Work can be given to these agents:\n{listed}"
+
+
 def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 

@@ -10,6 +10,7 @@ from callboard.domain.skill import Skill
 
 if TYPE_CHECKING:
     from callboard.harness.memory import Memory
+    from callboard.harness.work_tools import Clerk
     from callboard.isolation.workplace import Workplace
 
 T = TypeVar("T")
@@ -34,6 +35,10 @@ class Host(Protocol):
 
     @property
     def skills(self) -> Mapping[str, Skill]: ...
+
+    @property
+    def clerk(self) -> "Clerk":
+        """The tickets and follow-ups that the run may reach."""
 
     async def delegate(self, call_id: str, prompt: str) -> AgentRunLog:
         """Have a subagent do this, or wait for the one that this call has already started."""

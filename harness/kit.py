@@ -15,6 +15,7 @@ from callboard.domain.skill import Skill
 from callboard.harness import builtin
 from callboard.harness.schema import Shape
 from callboard.harness.tool import Tool
+from callboard.harness.work_tools import WORK_TOOLS
 
 Handed = Mapping[str, list[dict[str, Any]]]
 
@@ -67,6 +68,11 @@ class Kit:
             duties.append("Call `complete_goal` once the goal is met. Until then, you will go on.")
         self.kept = self.handed_in | {builtin.GOAL_TOOL}
         offered = [tool for tool in tools if mode.offers(tool.read_only, tool.effects, sandboxed)]
+        if depth:  # A subagent's work ends with it, so it sets none going.
+            offered = [tool for tool in offered if not _makes_work(tool)]
+        self.delegates = mode.name == "orchestrate" or any(
+            tool.spec.name == "create_ticket" for tool in offered if _makes_work(tool)
+        )
         self.tools = {tool.spec.name: tool for tool in (*offered, *own)}
         self.specs = tuple(tool.spec for tool in self.tools.values())
         self.mode_section = prompt.mode_section(mode, self.tools, duties)
@@ -100,3 +106,8 @@ class Kit:
         except (ValueError, RecursionError):
             return None
         return arguments
+
+
+def _makes_work(tool: Tool[..., object]) -> bool:
+    function = getattr(tool, "__wrapped__", None)
+    return any(function is getattr(each, "__wrapped__") for each in WORK_TOOLS)  # noqa: B009

@@ -132,7 +132,7 @@ class Tool(Generic[P, R]):
             with anyio.move_on_after(self.timeout_s):
                 return await self._invoke(call, arguments, context)
         except BaseException as error:
-            if _interrupts_task(error):
+            if interrupts_task(error):
                 raise
             return self._failure(call, error)
         return self._error(
@@ -266,10 +266,10 @@ def _as_text(value: object) -> str:
     return "" if value is None else to_json(value)
 
 
-def _interrupts_task(error: BaseException) -> bool:
+def interrupts_task(error: BaseException) -> bool:
     """Whether `error` is addressed to the calling task, and not just a tool's way to fail."""
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_interrupts_task, error.exceptions))
+        return any(map(interrupts_task, error.exceptions))
     if not isinstance(error, anyio.get_cancelled_exc_class()):
         return isinstance(error, KeyboardInterrupt | GeneratorExit)
     import asyncio

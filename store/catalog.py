@@ -37,11 +37,11 @@ class Catalog:
 
     def conversations(self, before: str | None = None) -> Iterator[ConversationInfo]:
         """Newest first."""
-        found = self.store.scan(self.keys.conversations, stop=_cursor(before), reverse=True)
+        found = self.store.scan(self.keys.conversations, stop=page_end(before), reverse=True)
         return (rows.CONVERSATION.decode(value) for _, value in found)
 
     def shelf_of_run(self, run_id: str) -> Shelf:
-        raw = _raw(run_id)
+        raw = raw_id(run_id)
         found = None if raw is None else self.store.get(self.keys.runs + raw, rows.TEXT)
         if found is None:
             raise NotFound(f"There is no run {run_id!r:.60} in workspace {self.name!r}.")
@@ -50,7 +50,7 @@ class Catalog:
     def logs(self, agent: str | None = None, before: str | None = None) -> Iterator[AgentRunLog]:
         """Newest first."""
         index = self.keys.runs if agent is None else self.keys.runs_of(agent)
-        for key, value in self.store.scan(index, stop=_cursor(before), reverse=True):
+        for key, value in self.store.scan(index, stop=page_end(before), reverse=True):
             shelf = self.shelf(rows.TEXT.decode(value))
             # Its conversation may have been deleted since the page was read.
             if record := self.store.get(shelf.keys.runs + key[-16:], rows.RUN):
@@ -80,7 +80,7 @@ class Catalog:
         return None if approval is None else (shelf, approval)
 
     def spend(self, agent: str, month: str) -> Spend:
-        return self.store.get(self.keys.spend(agent, month), rows.SPEND) or Spend()
+        return self.store.get(self.keys.spend(agent, month), rows.SPEND) or Spend(agent=agent)
 
 
 def workspace_names(store: Store) -> list[str]:
@@ -107,7 +107,7 @@ def outbox(store: Store, after: int) -> Iterator[DomainEvent]:
         yield replace(rows.DOMAIN_EVENT.decode(value), seq=keys.number_in(key))
 
 
-def _raw(text: str) -> bytes | None:
+def raw_id(text: str) -> bytes | None:
     try:
         raw = bytes.fromhex(text)
     except (ValueError, TypeError):
@@ -115,8 +115,8 @@ def _raw(text: str) -> bytes | None:
     return raw if len(raw) == 16 and raw.hex() == text else None
 
 
-def _cursor(before: str | None) -> bytes | None:
-    raw = None if before is None else _raw(before)
+def page_end(before: str | None) -> bytes | None:
+    raw = None if before is None else raw_id(before)
     if raw is None and before is not None:
         raise InvalidInput(f"before takes an id of 32 hex digits, not {before!r:.60}.")
     return raw

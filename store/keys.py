@@ -99,6 +99,11 @@ class ConversationKeys:
         return self.prefix + b"w"
 
     @property
+    def work_elsewhere(self) -> bytes:
+        """Followed by the key of each index entry of its follow-ups, proposals and checks."""
+        return self.prefix + b"Wn"
+
+    @property
     def search_index(self) -> bytes:
         return self.prefix + b"x"
 

@@ -59,8 +59,9 @@ class Shelf:
         for record in self.runs():
             for key in self._run_indexes(record):
                 batch.delete(key)
-        for key, _ in self.store.scan(self.keys.facts_elsewhere):
-            batch.delete(key[len(self.keys.facts_elsewhere) :])
+        for notes in (self.keys.facts_elsewhere, self.keys.work_elsewhere):
+            for key, _ in self.store.scan(notes):
+                batch.delete(key[len(notes) :])
         batch.delete(self.keys.info)
         batch.delete(workspace.names + digest(info.name))
         batch.drop(self.keys.active_goals)

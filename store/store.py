@@ -48,6 +48,7 @@ class Store:
         self.bells = Bells()
         self.streams: dict[str, Stream] = {}
         self.erasing: set[str] = set()
+        self.passed: dict[bytes, int] = {}  # Cursors that are ahead of what is stored for them.
         self._closed: CallboardError | None = None
         self._refusal: BaseException | None = StoreError("The store is open for reading only.")
         self._on_pending: Callable[[], None] = lambda: None

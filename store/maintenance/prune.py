@@ -11,6 +11,7 @@ from callboard.domain.conversation import ConversationInfo
 from callboard.domain.goal import Goal
 from callboard.store import keys, rows
 from callboard.store.batch import Batch
+from callboard.store.board import Board
 from callboard.store.catalog import Catalog, outbox, workspace_names
 from callboard.store.shelf import Shelf
 from callboard.store.store import Store
@@ -118,4 +119,6 @@ def _in_use(shelf: Shelf, info: ConversationInfo) -> str | None:
         return "a run is open"
     if (goal := shelf.latest_goal()) is not None and goal.status in Goal.OPEN:
         return f"its goal is {goal.status}"
+    if (why := Board(Catalog(shelf.store, info.workspace)).needs(info.name)) is not None:
+        return why
     return None if info.takeover is None else "a person has taken it over"

@@ -10,6 +10,7 @@ from msgspec.msgpack import Decoder
 from callboard.store import rows
 from callboard.store.maintenance import checks
 from callboard.store.maintenance.schema import Schema, Table
+from callboard.store.maintenance.work_tables import WORK_TABLES
 
 _BYTES: Final = Decoder(bytes)
 _IN: Final = "{workspace} c {conversation}"
@@ -204,4 +205,5 @@ TABLES: Final = Schema(
         checks.search_vector,
         derived=True,
     ),
+    *WORK_TABLES,
 )

@@ -1,0 +1,1 @@
+"""The methods of `Workspace` and `Runtime` that deal with work, one feature to a file."""

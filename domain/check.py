@@ -1,0 +1,73 @@
+"""A second agent's review of a run."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Final, Literal
+
+import msgspec
+from msgspec import Struct
+
+from callboard.domain.deliverables import Severity
+from callboard.domain.events import Event, ToolCall
+from callboard.domain.prompt import bullets, line
+from callboard.domain.runlog import AgentRunLog
+from callboard.domain.text import clip
+
+CALL_CHARS: Final = 300
+LISTED_CALLS: Final = 50
+REPLY_CHARS: Final = 20_000
+
+CheckStatus = Literal["pending", "passed", "objected", "failed"]
+
+
+class Finding(Struct, frozen=True):
+    summary: str
+    severity: Severity = "major"
+    path: str | None = None
+    line: int | None = None
+    detail: str = ""
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """Its `id` is that of the run under review, and `run_id` that of the checker's.
+
+    It has `objected` if a finding is major or worse, and `failed` if the checker did not finish.
+    """
+
+    id: str
+    conversation: str
+    agent: str
+    checker: str
+    status: CheckStatus = "pending"
+    findings: tuple[Finding, ...] = ()
+    summary: str = ""
+    run_id: str | None = None
+    ticket_id: str | None = None
+    started_at: datetime
+
+
+def verdict(
+    review: AgentRunLog,
+) -> tuple[Literal["passed", "objected", "failed"], tuple[Finding, ...]]:
+    found = (review.output or {}).get("findings", [])
+    findings = msgspec.convert(found, tuple[Finding, ...], strict=False)
+    if not review.delivered:
+        return "failed", findings
+    grave = any(each.severity in ("blocker", "major") for each in findings)
+    return "objected" if grave else "passed", findings
+
+
+def request(log: AgentRunLog, events: Iterable[Event]) -> str:
+    calls = [event for event in events if isinstance(event, ToolCall)]
+    listed = bullets(
+        clip(f"{call.name} {msgspec.json.encode(call.arguments).decode()}", CALL_CHARS)
+        for call in calls[-LISTED_CALLS:]
+    )
+    done = f"It made {len(calls)} tool calls, ending with:\n{listed}" if calls else ""
+    return "\n\n".join(
+        (
+            f"Review the work that {line(log.agent)} did here in the run {log.id}.",
+            done or "It called no tool.",
+            f"It ended with:\n{clip(log.summary, REPLY_CHARS)}",
+        )
+    )

@@ -1,0 +1,58 @@
+import pytest
+
+from callboard import CheckCompleted, InvalidInput
+from tests.support import Gate, Script, ask, call, echo, said, tool_names
+from tests.work_support import BROKEN, agent, published
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_the_checker_reviews_read_only_and_is_not_itself_checked(opened):
+    reviewer = Script([call("add_finding", summary="Wrong number", severity="blocker")], "Bad.")
+    others = [agent("ann", reviewer, tools=[echo], checker="coder")]
+    model = Script([call("echo", n=41)], "It is 41.")
+    async with opened(model, echo, checker="ann", others=others) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        log = await ask(chat)
+        await chat.idle()
+        check = await runtime.check(log.id)
+        assert [(each.agent, each.mode) for each in await chat.runs()] == [("coder", "chat"), ("ann", "review")]
+        assert (await chat.info()).mode == "chat"
+        assert [event.status for event in published(runtime, CheckCompleted)] == ["objected"]
+        await (await (await runtime.run(check.run_id)).retry()).wait()
+        assert (await chat.runs())[-1].mode == "review"
+    assert (check.status, check.findings[0].summary) == ("objected", "Wrong number")
+    assert 'echo {"n":41}' in said(reviewer.requests[0])[-1]
+    assert all("echo" not in tool_names(request) for request in reviewer.requests)
+
+
+async def test_a_review_that_breaks_is_no_pass(opened):
+    async with opened(Script(), checker="ann", others=[agent("ann", Script(BROKEN, "Fine."))]) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        for _ in range(2):
+            await ask(chat)
+            await chat.idle()
+        assert [check.status for check in await runtime.checks()] == ["passed", "failed"]
+
+
+async def test_a_run_that_failed_or_was_stopped_is_not_checked(opened):
+    gate = Gate()
+    async with opened(Script(BROKEN, [gate]), checker="ann", others=[agent("ann", Script())]) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        await ask(chat)
+        run = await chat.send("Again")
+        await gate.reached.wait()
+        await run.stop()
+        assert await runtime.checks() == []
+
+
+async def test_a_checker_that_keeps_calling_the_agent_back_is_bounded(opened):
+    async with opened(Script(), checker="ann", others=[agent("ann", Script("@coder again"))]) as runtime:
+        await ask(chat := await runtime.conversation("c", agent="coder"))
+        await chat.idle()
+        assert len(await runtime.runs(agent="coder")) == 21
+
+
+def test_an_agent_cannot_check_itself():
+    with pytest.raises(InvalidInput, match="its own checker"):
+        agent("ann", Script(), checker="ann")
