@@ -18,7 +18,9 @@ _NOTHING: Final = Decoder(None)
 def _ticket(row: Row, _: Store) -> Iterator[Link]:
     ticket = row.value.ticket
     for child in ticket.children:
-        yield Link("tickets", {"id": bytes.fromhex(child)}, lambda r: r.ticket.parent_id == ticket.id)
+        yield Link(
+            "tickets", {"id": bytes.fromhex(child)}, lambda r: r.ticket.parent_id == ticket.id
+        )
     if ticket.parent_id is not None:
         parent = {"id": bytes.fromhex(ticket.parent_id)}
         yield Link("tickets", parent, lambda above: ticket.id in above.ticket.children)
@@ -92,9 +94,14 @@ WORK_TABLES: Final = (
             f"The workspace and id of {what} that is due then.",
             derived=True,
         )
-        for name, letter, what in (("follow_ups_due", "f", "a follow-up"), ("steps_due", "p", "a step"))
+        for name, letter, what in (
+            ("follow_ups_due", "f", "a follow-up"),
+            ("steps_due", "p", "a step"),
+        )
     ),
-    Table("tickets_made", _IN + " m {id}", rows.TEXT, "The id of a ticket that an agent made here."),
+    Table(
+        "tickets_made", _IN + " m {id}", rows.TEXT, "The id of a ticket that an agent made here."
+    ),
     Table(
         "work_notes",
         _IN + " n {key:*}",

@@ -16,7 +16,10 @@ async def test_the_checker_reviews_read_only_and_is_not_itself_checked(opened):
         log = await ask(chat)
         await chat.idle()
         check = await runtime.check(log.id)
-        assert [(each.agent, each.mode) for each in await chat.runs()] == [("coder", "chat"), ("ann", "review")]
+        assert [(each.agent, each.mode) for each in await chat.runs()] == [
+            ("coder", "chat"),
+            ("ann", "review"),
+        ]
         assert (await chat.info()).mode == "chat"
         assert [event.status for event in published(runtime, CheckCompleted)] == ["objected"]
         await (await (await runtime.run(check.run_id)).retry()).wait()
@@ -27,7 +30,9 @@ async def test_the_checker_reviews_read_only_and_is_not_itself_checked(opened):
 
 
 async def test_a_review_that_breaks_is_no_pass(opened):
-    async with opened(Script(), checker="ann", others=[agent("ann", Script(BROKEN, "Fine."))]) as runtime:
+    async with opened(
+        Script(), checker="ann", others=[agent("ann", Script(BROKEN, "Fine."))]
+    ) as runtime:
         chat = await runtime.conversation("c", agent="coder")
         for _ in range(2):
             await ask(chat)
@@ -37,7 +42,9 @@ async def test_a_review_that_breaks_is_no_pass(opened):
 
 async def test_a_run_that_failed_or_was_stopped_is_not_checked(opened):
     gate = Gate()
-    async with opened(Script(BROKEN, [gate]), checker="ann", others=[agent("ann", Script())]) as runtime:
+    async with opened(
+        Script(BROKEN, [gate]), checker="ann", others=[agent("ann", Script())]
+    ) as runtime:
         chat = await runtime.conversation("c", agent="coder")
         await ask(chat)
         run = await chat.send("Again")
@@ -47,7 +54,9 @@ async def test_a_run_that_failed_or_was_stopped_is_not_checked(opened):
 
 
 async def test_a_checker_that_keeps_calling_the_agent_back_is_bounded(opened):
-    async with opened(Script(), checker="ann", others=[agent("ann", Script("@coder again"))]) as runtime:
+    async with opened(
+        Script(), checker="ann", others=[agent("ann", Script("@coder again"))]
+    ) as runtime:
         await ask(chat := await runtime.conversation("c", agent="coder"))
         await chat.idle()
         assert len(await runtime.runs(agent="coder")) == 21

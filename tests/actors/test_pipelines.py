@@ -35,11 +35,17 @@ def statuses(run):
 
 
 async def test_outputs_pass_between_agents_and_functions_and_cost_rolls_up(opened):
-    model = Script([call("task", prompt="Help")], ["Helped.", Usage(cost_cents=1)], ["7", Usage(cost_cents=2)])
+    model = Script(
+        [call("task", prompt="Help")], ["Helped.", Usage(cost_cents=1)], ["7", Usage(cost_cents=2)]
+    )
     steps = (
         Step(id="double", function=lambda step: step.input["n"] * 2),
         ask_coder("think", needs=["double"]),
-        Step(id="sum", function=lambda s: int(s.outputs["think"]) + s.outputs["double"], needs=["double", "think"]),
+        Step(
+            id="sum",
+            function=lambda s: int(s.outputs["think"]) + s.outputs["double"],
+            needs=["double", "think"],
+        ),
     )
     async with opened(model, pipelines=[pipeline(*steps)]) as runtime:
         run = await run_it(runtime, {"n": 21})
@@ -207,7 +213,9 @@ async def test_triggered_runs_count_against_the_chain(opened):
 
 
 async def test_a_pipeline_belongs_to_its_workspace(opened):
-    theirs = pipeline(Step(id="a", function=id), triggers=[Trigger("MessageReceived")], workspace="w")
+    theirs = pipeline(
+        Step(id="a", function=id), triggers=[Trigger("MessageReceived")], workspace="w"
+    )
     async with opened(Script(), pipelines=[theirs]) as runtime:
         await ask(await runtime.conversation("c"))
         with pytest.raises(NotFound):

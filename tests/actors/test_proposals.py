@@ -11,7 +11,9 @@ PLAN = call("submit_plan", goal="Ship", steps=[{"id": "a", "description": "Write
 
 def proposing(*tickets):
     roles = [{"name": name, "duty": "Work"} for name in dict.fromkeys(t["role"] for t in tickets)]
-    proposal = call("propose_orchestration", goal="Ship", roles=roles, tickets=list(tickets), budget_cents=50)
+    proposal = call(
+        "propose_orchestration", goal="Ship", roles=roles, tickets=list(tickets), budget_cents=50
+    )
     return Script([proposal], "Proposed.")
 
 
@@ -56,7 +58,9 @@ async def test_an_approved_proposal_hands_out_its_tickets_in_order_and_ends(open
             await runtime.approve_orchestration(found.id, cast={"tester": "bob"}, by="Kim")
         ended = await runtime.wait_for_orchestration(found.id)
         assert [each.status for each in await runtime.tickets()] == ["completed"] * 3
-        assert [log.wake_reason for log in await runtime.runs(agent="lead")] == ["childCompleted"] * 2
+        assert [log.wake_reason for log in await runtime.runs(agent="lead")] == [
+            "childCompleted"
+        ] * 2
         assert len(published(runtime, OrchestrationFinished)) == 1
     assert (ended.status, ended.delivered, ended.decided_by) == ("completed", True, "Kim")
     assert "Built it." in said(bob.requests[0])[0]
