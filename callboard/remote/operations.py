@@ -73,7 +73,9 @@ class Operation:
         self.method = method
         self.role = role
         self.manner = manner
-        self.handle = next(kind for kind in ADDRESSES if method in vars(kind).values())
+        # From the end, since a runtime has the methods of a workspace too.
+        kinds = reversed(ADDRESSES)
+        self.handle = next(each for each in kinds if getattr(each, method.__name__, None) is method)
         self.name = f"{self.handle.__name__.lower()}/{method.__name__}"
         self.streams = not inspect.iscoroutinefunction(method)
         self.signature = inspect.signature(method)

@@ -117,7 +117,7 @@ async def test_many_waiting_follow_ups_need_one_timer(opened):
             for n in range(300):
                 tasks.start_soon(lambda n=n: runtime.schedule_follow_up("c", "T", after_s=99 + n))
         await anyio.sleep(10)
-        assert runtime._stage.system.timers.pending == 1
+        assert runtime._stage.system.pending_timers == 1
 
 
 def times(cron, start, count):

@@ -148,7 +148,8 @@ async def test_no_step_starts_once_the_budget_is_spent(opened):
 async def test_a_killed_function_is_called_again_once_its_pipeline_is_declared(opened):
     program = """
     async def main():
-        steps = [Step(id="a", function=lambda _: 1), Step(id="b", function=lambda _: die(), needs=["a"])]
+        fatal = Step(id="b", function=lambda _: die(), needs=["a"])
+        steps = [Step(id="a", function=lambda _: 1), fatal]
         async with Runtime.open(DATA, pipelines=[Pipeline(name="p", steps=steps)]) as runtime:
             await runtime.start_pipeline("p")
             await runtime.idle()

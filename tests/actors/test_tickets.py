@@ -217,10 +217,10 @@ async def test_crashes_of_the_actors_lose_no_wake_and_repeat_none(opened, actor,
     async with opened(Script()) as runtime:
         for skip in range(3):
             opened.machine.crash(actor, message, skip)
-            for _ in range(2):
+            for _ in range(3):
                 await runtime.create_ticket("Fix it", assignee="coder")
                 await runtime.idle()
-        assert len(await runtime.runs()) == len(published(runtime, TicketFinished)) == 6
+        assert len(await runtime.runs()) == len(published(runtime, TicketFinished)) == 9
 
 
 async def test_tickets_are_paged_filtered_and_made_once_for_a_key(opened):
