@@ -66,8 +66,8 @@ from .domain.repo import Repo as Repo
 from .domain.rule import Rule as Rule
 from .domain.runlog import AgentRunLog as AgentRunLog
 from .domain.runtree import RunTree as RunTree
-from .domain.telemetry import Telemetry as Telemetry
 from .domain.subscription import DeadLetter as DeadLetter
+from .domain.telemetry import Telemetry as Telemetry
 from .domain.ticket import Ticket as Ticket
 from .harness.coding import coding_tools as coding_tools
 from .harness.context import Context as Context

@@ -18,8 +18,8 @@ from callboard.actors.reaction import Mark
 from callboard.actors.roster import Roster
 from callboard.actors.run import WindDown
 from callboard.actors.stage import Stage
-from callboard.actors.telemetry import instruments
 from callboard.actors.steps import StepRunner
+from callboard.actors.telemetry import instruments
 from callboard.actors.tree import REACTIONS, Root
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.budget import BudgetPolicy
