@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from bench.script import HTTP_MODEL, PROMPT, Reader, Run, Script, echo, expect
@@ -19,21 +20,24 @@ def scripted_model(script: Script) -> FunctionModel:
     return FunctionModel(reply)
 
 
+def counter(script: Script | None) -> Agent:
+    model = scripted_model(script) if script else f"openai:{HTTP_MODEL}"
+    return Agent(name="counter", model=model, tools=[tool(echo)])
+
+
+async def run(runtime: Runtime, name: str, reader: Reader) -> None:
+    chat = await runtime.conversation(name, agent="counter")
+    started = await chat.send(PROMPT)
+    async for event in started.events():
+        if event.type == "text":
+            reader.text(event.text)
+        elif event.type == "toolResult":
+            reader.result(event.content)
+    expect("last event", event.type, "done")
+    expect(f"status ({event.log.summary:.100})", event.log.status, "completed")
+
+
 @asynccontextmanager
 async def open_runtime(data: Path, script: Script | None) -> AsyncIterator[Run]:
-    model = scripted_model(script) if script else f"openai:{HTTP_MODEL}"
-    agent = Agent(name="counter", model=model, tools=[tool(echo)])
-
-    async def run(name: str, reader: Reader) -> None:
-        chat = await runtime.conversation(name, agent="counter")
-        started = await chat.send(PROMPT)
-        async for event in started.events():
-            if event.type == "text":
-                reader.text(event.text)
-            elif event.type == "toolResult":
-                reader.result(event.content)
-        expect("last event", event.type, "done")
-        expect(f"status ({event.log.summary:.100})", event.log.status, "completed")
-
-    async with Runtime.open(data, agents=[agent]) as runtime:
-        yield run
+    async with Runtime.open(data, agents=[counter(script)]) as runtime:
+        yield partial(run, runtime)

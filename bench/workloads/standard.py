@@ -13,10 +13,10 @@ from bench.runner import Bench, Figures
 from bench.script import Script
 
 AT_A_TIME = 50
+SCRIPT = Script(tool_turns=4, deltas_per_turn=20)
 
 
 async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
-    script = Script(tool_turns=4, deltas_per_turn=20)
     names = count()
 
     async def runs_per_s(callers: int, seconds: float) -> float:
@@ -25,7 +25,7 @@ async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
         async def caller() -> None:
             nonlocal finished
             while perf_counter() < began + seconds:
-                await script.play(run, f"run-{next(names)}")
+                await SCRIPT.play(run, f"run-{next(names)}")
                 finished += 1
 
         began = perf_counter()
@@ -34,7 +34,7 @@ async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
                 tasks.start_soon(caller)
         return finished / (perf_counter() - began)
 
-    async with driver.open_runtime(data, script) as run:
+    async with driver.open_runtime(data, SCRIPT) as run:
         await runs_per_s(callers=5, seconds=seconds / 8)
         settle()
         return {"runs_per_s": await runs_per_s(AT_A_TIME, seconds)}
