@@ -27,7 +27,7 @@ def place_order(item: str) -> str:
     """Order one item from the warehouse."""
     with open(os.environ.get("ORDERS", "orders.txt"), "a") as orders:
         print(item, file=orders)
-    time.sleep(0.1)  # The warehouse takes a while to confirm.
+    time.sleep(0.5)  # The warehouse takes a while to confirm.
     return f"Ordered {item}."
 
 

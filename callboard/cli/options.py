@@ -67,5 +67,3 @@ sandbox_choice = partial(
     type=click.Choice(["auto", "off"], case_sensitive=False),
     help="With 'off', the agent's commands run unconfined.",
 )
-
-sandbox_option = sandbox_choice(default="auto")

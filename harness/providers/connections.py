@@ -56,8 +56,21 @@ class Connections:
 
     async def post(self, headers: dict[str, str], body: bytes, idle_timeout_s: float) -> Response:
         """Send a request, or raise `LinkError`. The caller must `release` the response."""
+        return await self.request("POST", "", headers, body, idle_timeout_s, resend=True)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        body: bytes,
+        idle_timeout_s: float,
+        *,
+        resend: bool,
+    ) -> Response:
+        """`path` is added to the URL. Without `resend`, the request goes out at most once."""
         headers = self._headers | headers | {"content-length": str(len(body))}
-        request = request_head("POST", self._target, headers) + body
+        request = request_head(method, self._target + path, headers) + body
         while self._idle:
             link = self._idle.pop()
             if not link.is_quiet():
@@ -66,6 +79,8 @@ class Connections:
             try:
                 return await self._ask(link, request, idle_timeout_s)
             except Dropped:
+                if not resend:
+                    raise
                 break  # The server closed the connection just as the request set out.
         return await self._ask(await self._open(), request, idle_timeout_s)
 

@@ -6,11 +6,13 @@ import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from callboard.cli import options
+from callboard.cli import options, setup_options
+from callboard.cli.setup import Leave, Setup
+from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -29,8 +31,8 @@ OPEN_FILES: Final = 16_384
     "--allow-origin", "origins", multiple=True, metavar="URL", help="A site whose pages may call."
 )
 @click.option("--wait", is_flag=True, help="Wait for a runtime that has the data directory.")
-@click.option("--app", metavar="MODULE:NAME", help="A list of agents.")
-@options.sandbox_option
+@setup_options.config_options
+@setup_options.allow_options
 @options.data_option
 def command(
     port: int,
@@ -38,8 +40,8 @@ def command(
     hosts: tuple[str, ...],
     origins: tuple[str, ...],
     wait: bool,
-    app: str | None,
-    sandbox: Literal["auto", "off"],
+    setup: Setup,
+    leave: Leave,
     data: Path,
 ) -> None:
     """Serve the runtime over HTTP, with a web console, until SIGTERM or Ctrl-C.
@@ -51,8 +53,7 @@ def command(
         raise InvalidInput("Serving needs the server extra: pip install 'callboard[server]'")
     import trio
 
-    from callboard.config.loading import imported
-    from callboard.isolation.settings import IsolationSettings
+    from callboard.cli.casting import declared
     from callboard.server import Server, answer_later
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -60,10 +61,7 @@ def command(
         wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     server = Server(hosts=hosts, origins=origins, token=os.environ.get("CALLBOARD_TOKEN") or None)
-    opening = {
-        "agents": imported(app, Path.cwd()) if app else (),
-        "isolation": IsolationSettings(sandbox=sandbox),
-    }
+    opening = declared(setup.or_file_here(), leave, DEFAULT_WORKSPACE).options
     trio.run(_serve, data, {"approver": answer_later, "wait": wait} | opening, server, host, port)
 
 

@@ -117,7 +117,7 @@ async def test_a_wrong_address_or_token_is_named_at_once(served, monkeypatch):
         (InvalidInput, served.url, None),
         (InvalidInput, served.url, "a\nb"),
         (InvalidInput, served.url.removeprefix("http://"), served.token),
-        (InvalidInput, f"{served.url}/a b", served.token),
+        (InvalidInput, f"{served.url}/#code=1", served.token),
     ]:
         with pytest.raises(error):
             async with connect(url, token=token):

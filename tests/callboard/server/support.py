@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
 from pathlib import Path
 
+import anyio
 import httpx2
 
 from callboard import Agent, Limits, Runtime, Text, ToolCall, ToolResult, UserMessage, tool
@@ -17,8 +18,6 @@ from callboard.remote.finding import find_server
 from callboard.server import Server, answer_later, serve
 from callboard.testing import FunctionModel
 from tests.support import echo
-
-import anyio
 
 ROOT = Path(__file__).parents[3]
 

@@ -28,7 +28,9 @@ def until_code(served, run, code, workspace="acme"):
 def test_no_operation_reaches_another_workspace(served, token):
     place = {"workspace": "rival", "conversation": "SECRET"}
     chat = served.call("workspace/conversation", workspace="rival", name="SECRET")
-    served.call("run/wait", workspace="rival", run=served.call("chat/send", **place, text="SECRET")["id"])
+    served.call(
+        "run/wait", workspace="rival", run=served.call("chat/send", **place, text="SECRET")["id"]
+    )
     run = served.call("chat/send", **place, text="SECRET wipe")["id"]
     until_code(served, run, "approval", "rival")
     (approval,) = served.call("workspace/approvals", workspace="rival")

@@ -82,7 +82,7 @@ def test_four_workers_lose_nothing_when_the_server_restarts_under_load(tmp_path)
 
     def order():
         item = f"item-{next(numbers)}"
-        transport = httpx2.HTTPTransport(uds=str(web))
+        transport = httpx2.HTTPTransport(uds=str(web), verify=False)
         with httpx2.Client(transport=transport, timeout=100) as http:
             replies[item] = http.post(f"http://shop/orders/{item}", json={"item": item}).json()
 
@@ -108,6 +108,8 @@ def test_four_workers_lose_nothing_when_the_server_restarts_under_load(tmp_path)
         load = [customers.submit(customer) for _ in range(16)]
         try:
             eventually(lambda: len({each["worker"] for each in list(replies.values())}) == 4)
+            size = orders.stat().st_size
+            eventually(lambda: orders.stat().st_size > size)  # A tool is in the midst of its work.
             server.terminate()
             assert server.wait() == 0
             port, before = address.url.rpartition(":")[2], len(replies)
