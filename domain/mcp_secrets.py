@@ -16,7 +16,9 @@ _SECRET_NAME: Final = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD: Final = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_SETTING: Final = re.compile(r"(?<![\w-])([\w-]{1,64})(?:=|: ?)([^&]+)")
+_SETTING: Final = re.compile(
+    r'''(?<![\w-])([\w-]{1,64})"?[=:] ?"?(?=(?:Bearer |Basic |Token )?([^&;"\s]{1,4096}))'''
+)
 _PLACE: Final = re.compile(r"[/~].*|\./.*|https?://[^@?]*")
 _SHORTEST_SECRET: Final = 8
 _LONG_VALUE: Final = 16
@@ -61,7 +63,7 @@ def check_storable(servers: Mapping[str, McpServer]) -> None:
     """Raise `InvalidInput` if storing these would store a secret."""
     for name, server in servers.items():
         for where, value in _secrets_in(server):
-            if len(value) >= _SHORTEST_SECRET and not _REFERENCE.fullmatch(value):
+            if len(value) >= _SHORTEST_SECRET:
                 raise InvalidInput(
                     f"MCP server {name!r} has a secret written out in {where}, and secrets are "
                     "never stored. Write ${NAME} there, and set that environment variable."
@@ -69,11 +71,15 @@ def check_storable(servers: Mapping[str, McpServer]) -> None:
 
 
 def _secrets_in(server: McpServer) -> Iterator[tuple[str, str]]:
-    named = [*server.env.items(), *server.headers.items()]
-    named += [pair for pair in pairwise(server.args) if pair[0][:1] == "-" != pair[1][:1]]
-    for text in (server.url or "", *server.args, *server.env.values()):
-        text = _REFERENCE.sub("${X}", text)
-        named += _SETTING.findall(text.partition("?")[2] or text)
+    """Each secret that is written out, even as the default of a reference, with its place."""
+
+    def written(text: str) -> str:
+        return _REFERENCE.sub(lambda found: found[3] or "_", text)
+
+    flags = (pair for pair in pairwise(server.args) if pair[0][:1] == "-" != pair[1][:1])
+    named = [(k, written(v)) for k, v in (*server.env.items(), *server.headers.items(), *flags)]
+    for text in map(written, (server.url or "", *server.args, *server.env.values())):
+        named += _SETTING.findall(text)
         yield from (("the password of a URL", each) for each in _URL_PASSWORD.findall(text))
     for name, value in named:
         if _is_secret(name, value):
