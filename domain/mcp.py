@@ -74,8 +74,8 @@ class McpServer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
         for name in self.headers:
             if not _HEADER_NAME.fullmatch(name):
                 raise InvalidInput(f"{name!r:.80} cannot be the name of a header.")
-        check_range("timeout_s", self.timeout_s, 0.01, 86_400)
-        check_range("start_timeout_s", self.start_timeout_s, 0.01, 3_600)
+        if not (0 < self.timeout_s <= 86_400 and 0 < self.start_timeout_s <= 86_400):
+            raise InvalidInput("timeout_s and start_timeout_s are above 0, and at most 86,400.")
         check_range("max_result_chars", self.max_result_chars, 100, 4_000_000)
 
     def offers(self, tool: str) -> bool:

@@ -17,7 +17,7 @@ _SECRET_NAME: Final = re.compile(
 )
 _URL_PASSWORD: Final = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _SETTING: Final = re.compile(
-    r'''(?<![\w-])([\w-]{1,64})"?[=:] ?"?(?=(?:Bearer |Basic |Token )?([^&;"\s]{1,4096}))'''
+    r"""(?<![\w-])([\w-]{1,64})"?[=:] ?"?(?=(?:Bearer |Basic |Token )?([^&;"\s]{1,4096}))"""
 )
 _PLACE: Final = re.compile(r"[/~].*|\./.*|https?://[^@?]*")
 _SHORTEST_SECRET: Final = 8

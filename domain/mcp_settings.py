@@ -78,6 +78,8 @@ def _server(entry: object, project: str | None) -> McpServer | None:
         raise InvalidInput(f"Unknown key {unknown[0]!r:.80}. The keys are {known}.")
     for key in fields.keys() & {"command", "args", "env", "cwd", "url", "headers"}:
         fields[key] = _as_text(fields[key], project)
+        if isinstance(fields[key], str):
+            fields[key] = fields[key].strip()
     if project and isinstance(cwd := fields.get("cwd"), str) and not cwd.startswith(("~", "${")):
         fields["cwd"] = os.path.normpath(os.path.join(project, cwd))
     return McpServer(**fields)

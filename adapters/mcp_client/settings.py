@@ -30,7 +30,7 @@ def load_mcp_servers(*paths: str | os.PathLike[str]) -> dict[str, McpServer]:
         except OSError as error:
             raise InvalidInput(f"Cannot read {file}: {error.strerror}.") from None
         except ValueError as error:
-            raise InvalidInput(f"{file}: {error}") from None
+            raise InvalidInput(f"{file}: {str(error).replace('<string>:', 'line ')}") from None
     return check_servers(servers)
 
 

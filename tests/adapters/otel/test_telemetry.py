@@ -112,7 +112,9 @@ async def test_spans_made_in_tools_nest_under_their_own_calls(opened, otel):
 
 
 async def test_a_subagent_is_below_the_call_that_started_it(opened, otel):
-    async with opened(Script(call("task", prompt="Look"), "Done."), telemetry=otel.settings()) as rt:
+    async with opened(
+        Script(call("task", prompt="Look"), "Done."), telemetry=otel.settings()
+    ) as rt:
         log = await ask(await rt.conversation("c"))
     _, subagent = otel.spans("invoke_agent")
     assert subagent.parent == otel.spans("execute_tool task")[0].context
