@@ -68,6 +68,18 @@ async def test_each_backup_of_a_busy_runtime_is_whole_and_opens(opened, tmp_path
             assert first.text == "Acknowledged"
 
 
+async def test_a_restored_conversation_gets_a_fresh_worktree(opened, tmp_path):
+    repo = git_repo(tmp_path / "repo", {"committed": ""})
+    model = Script(call("bash", command="touch unpushed"), "Done.", call("bash", command="ls"), "")
+    async with opened(model, *coding_tools, isolation=UNCONFINED) as runtime:
+        await ask(await runtime.conversation("c", repos=[repo]))
+    maintenance.backup(opened.data, tmp_path / "backup")
+    opened.data = tmp_path / "backup"
+    async with opened(model, *coding_tools, isolation=UNCONFINED) as runtime:
+        await ask(await runtime.conversation("c"))
+    assert model.requests[-1].messages[-1].content.split() == ["committed"]
+
+
 def test_a_backup_overwrites_nothing_and_stays_out_of_the_data_directory(data, rows, tmp_path):
     (tmp_path / "empty").mkdir()
     assert maintenance.backup(data, tmp_path / "empty").rows == len(rows)

@@ -1,6 +1,6 @@
 """`make released`: write the fixture of the current format, and the table in docs/store.md.
 
-Once a format has been released, its fixture must never be made again.
+It overwrites that fixture, so a released one is first copied to a name of its own.
 """
 
 import re
