@@ -11,6 +11,7 @@ from random import Random
 import anyio
 
 from callboard import StoreError, maintenance
+from callboard.domain import goal
 from callboard.domain.dispatch import UNKNOWN_OUTCOME
 from callboard.domain.events import ToolResult
 from callboard.testing import cast
@@ -69,18 +70,21 @@ class Round:
         """Never twice, and once for each call that the model is told has succeeded."""
         effects = Counter((self.folder / "effects").read_text().split())
         yield from (f"{call} took effect {n} times." for call, n in effects.items() if n > 1)
-        results = {
-            (conversation_id, thread_id, entry.id): entry
+        results = [
+            ((conversation_id, thread_id, entry.id), entry)
             for conversation_id, conversation in evidence.conversations.items()
             for thread_id, thread in conversation.threads.items()
             for entry in thread
             if isinstance(entry, ToolResult)
-        }
+        ]
+        # Counted, because the model uses its ids again in each segment of a goal.
+        succeeded, happened = Counter(call for call, r in results if not r.is_error), Counter()
         for start in evidence.all(seen.ToolStarted):
             if start.effects and (run := evidence.runs.get(start.run_id)):
-                result = results.get((run.conversation_id, run.thread_id, start.id))
-                if result and not result.is_error and not effects[start.call_id]:
-                    yield f"{start.call_id} is said to have succeeded, and took no effect."
+                happened[run.conversation_id, run.thread_id, start.id] += effects[start.call_id]
+        for call, count in happened.items():
+            if count < succeeded[call]:
+                yield f"{call[2]} is said to have succeeded, and took no effect."
         logs = [run.log for run in evidence.runs.values()]
         self.tally += {
             "messages acknowledged": len({each.ticket for each in evidence.all(seen.Sent)}),
@@ -89,7 +93,7 @@ class Round:
             "subagent runs": sum(log.spawned_by_run_id is not None for log in logs),
             "approvals": len({each.approval_id for each in evidence.all(seen.Asked)}),
             "effects": len(effects),
-            "unknown outcomes": sum(r.content == UNKNOWN_OUTCOME for r in results.values()),
+            "unknown outcomes": sum(r.content == UNKNOWN_OUTCOME for _, r in results),
         }
 
     def _fork(self, last):
@@ -102,6 +106,7 @@ class Round:
             # This ends a hang, and a process whose campaign was interrupted.
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(LAST_LIFE_LIMIT_S)
+            goal.FIRST_BACKOFF_S = 0.01  # Kills can fail a segment, and 30 s is long to wait.
             anyio.run(life.live, last, backend=backend)
             os._exit(0)
         except BaseException:  # noqa: BLE001 - the parent reports it
