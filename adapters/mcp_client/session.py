@@ -18,7 +18,7 @@ MAX_MESSAGE_BYTES: Final = 64 * 2**20
 MAX_TOOLS: Final = 1_000
 
 UNKNOWN_OUTCOME: Final = (
-    "The server gave no answer to this call, so its outcome is unknown. It may or may not have "
+    "The server gave no result for this call, so its outcome is unknown. It may or may not have "
     "taken effect. Check before you repeat it."
 )
 

@@ -11,6 +11,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from callboard.adapters.otel import content
 from callboard.adapters.otel.instruments import Instruments, Operation, present, tokens
 from callboard.domain.dispatch import Ending, RunRecord, closed_log
+from callboard.domain.errors import NotFound
 from callboard.domain.events import ToolCall, ToolResult, Usage
 from callboard.domain.model import Model, ModelError, Part, Request
 from callboard.harness.schema import to_json
@@ -155,7 +156,10 @@ class RunTrace:
     def _earlier_attempt(self) -> list[Link]:
         """The run that this one recovers or retries, even if another process traced it."""
         earlier_id = self._record.log.parent_run_id
-        stored = earlier_id and self._journal.shelf.run(earlier_id).log.traceparent
+        try:
+            stored = earlier_id and self._journal.shelf.run(earlier_id).log.traceparent
+        except NotFound:  # It has been pruned.
+            return []
         if not stored:
             return []
         return [Link(get_current_span(_W3C.extract({"traceparent": stored})).get_span_context())]

@@ -95,15 +95,17 @@ async def test_an_endless_message_ends_the_server(opened, monkeypatch):
     assert len(losses(opened)) == 1
 
 
-async def test_a_slow_call_reports_progress_and_times_out_and_the_server_stays(opened):
+async def test_a_slow_call_reports_progress_and_times_out_and_is_cancelled(opened, tmp_path):
     model = calling("pid", "hang", "pid")
-    async with opened(model, mcp_servers={"s": wayward(timeout_s=0.5)}) as runtime:
+    server = wayward(timeout_s=0.5, env={"CALLS": str(tmp_path / "calls")})
+    async with opened(model, mcp_servers={"s": server}) as runtime:
         run = await (await runtime.conversation("c")).send("Go")
         partial = [e.content for e in await events_of(run) if getattr(e, "partial", False)]
     before, slow, after = results(model.requests[-1])
     assert "did not finish within 0.5 s" in slow.content
     assert before.content == after.content
     assert partial == ["working"]
+    assert "cancelled" in (tmp_path / "calls").read_text()
 
 
 async def test_a_run_stops_in_the_middle_of_a_call(opened):
@@ -156,7 +158,9 @@ async def test_a_child_gets_only_the_allowed_environment_and_secrets_are_masked(
     assert (seen["A"], seen["B"], seen["C"]) == ("[redacted]", "5", "eu-west-1")
     assert "PATH" in seen
     assert not seen.keys() & env.keys()
-    assert all(SECRET.encode() not in f.read_bytes() for f in opened.data.rglob("*.mdb"))
+    stored = b"".join(each.read_bytes() for each in opened.data.rglob("*") if each.is_file())
+    assert b"eu-west-1" in stored
+    assert SECRET.encode() not in stored
 
 
 async def test_results_carry_text_images_and_structured_content_within_bounds(opened):

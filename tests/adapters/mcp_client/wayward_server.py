@@ -75,6 +75,9 @@ def main():
             result = {"tools": tools} | ({} if params.get("cursor") else {"nextCursor": "more"})
         elif method == "tools/call" and params["name"] != "refuse":
             result = answer(params["name"], params.get("arguments"), params.get("_meta"))
+        elif method == "notifications/cancelled":
+            answer("cancelled", None, None)
+            continue
         else:
             if "id" in request:
                 send(id=request["id"], error={"code": -32601, "message": "No such thing"})

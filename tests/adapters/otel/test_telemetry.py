@@ -13,7 +13,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from callboard import Limits, ModelError, Telemetry, ToolError, Usage, tool
 from callboard.testing.provider import MockProvider
-from tests.support import Gate, Script, ask, call, echo, waiting_tool
+from tests.support import Gate, Script, ask, call, echo, run_until_killed, waiting_tool
 
 pytestmark = pytest.mark.anyio
 
@@ -131,6 +131,25 @@ async def test_a_recovery_links_to_the_run_that_an_earlier_runtime_traced(opened
     [before], [after] = otel.spans("invoke_agent"), later.spans("invoke_agent")
     assert before.attributes["callboard.run.stop_reason"] == "shutdown"
     assert [link.context.span_id for link in after.links] == [before.context.span_id]
+
+
+async def test_a_recovery_links_to_the_trace_of_a_killed_process(opened, otel):
+    run_until_killed(
+        opened.data,
+        """
+        from opentelemetry.sdk.trace import TracerProvider
+        async def main():
+            agent = Agent(name="coder", model=Script(call("echo", n=1), [die]), tools=[echo])
+            telemetry = Telemetry(tracer_provider=TracerProvider())
+            async with Runtime.open(DATA, agents=[agent], telemetry=telemetry) as runtime:
+                await ask(await runtime.conversation("c"))
+        """,
+    )
+    async with opened(Script(), echo, telemetry=otel.settings()) as runtime:
+        await runtime.idle()
+        killed, _ = await (await runtime.conversation("c")).runs()
+    [link] = otel.spans("invoke_agent")[0].links
+    assert f"{link.context.span_id:016x}" in killed.traceparent
 
 
 async def test_a_crashed_run_ends_its_spans(opened, otel):
