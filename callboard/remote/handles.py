@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgspec
 from msgspec.structs import asdict
@@ -14,15 +14,15 @@ from msgspec.structs import asdict
 from callboard.chat import Chat
 from callboard.domain.agent import Agent
 from callboard.domain.commands import parse_command
-from callboard.domain.conversation import draft
 from callboard.domain.errors import InvalidInput
-from callboard.domain.limits import check_name
+from callboard.domain.limits import check_name, plain_json
 from callboard.domain.runlog import AgentRunLog
+from callboard.domain.text import scrub
 from callboard.feed import Feed
 from callboard.harness.tool import as_tool
 from callboard.remote.client import CURSOR, Batches, Client
 from callboard.remote.http import HttpTransport
-from callboard.remote.operations import OPERATIONS, ChatRef, Operation, RunRef
+from callboard.remote.operations import LOCAL_ONLY, OPERATIONS, ChatRef, Operation, RunRef
 from callboard.remote.tokens import Tokens, check_token
 from callboard.remote.transport import Transport
 from callboard.run import Answered, Run
@@ -30,6 +30,8 @@ from callboard.runtime import Runtime
 from callboard.workspace import Workspace
 
 H = TypeVar("H", bound=type)
+
+_PROSE: Final = ("text", "note", "title", "description")
 
 
 class _Handle:
@@ -39,7 +41,10 @@ class _Handle:
     def _encode(self, operation: Operation, given: Mapping[str, Any]) -> bytes:
         address = {} if operation.handle in (Runtime, Tokens) else self._address
         try:
-            return msgspec.json.encode({**address, **given}, enc_hook=_plain)
+            sendable = {name: _sendable(name, value) for name, value in given.items()}
+            return msgspec.json.encode(address | sendable, enc_hook=_plain)
+        except InvalidInput:
+            raise
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InvalidInput(f"The arguments cannot be sent: {error}.") from error
 
@@ -47,10 +52,8 @@ class _Handle:
         client, once = self._client, operation.manner == "once"
         if "key" in operation.parameters and given.get("key") is None:
             given["key"] = secrets.token_hex(16)
-        if operation.method is Chat.send:
-            once = _prepare_message(given)
-        elif isinstance(given.get("agent"), Agent):
-            given["agent"] = _named(given["agent"])
+        if operation.method is Chat.send and given.get("commands", True):
+            once = _ignores_its_key(given)
         value = await client.call(operation, self._encode(operation, given), once=once)
         if isinstance(value, ChatRef):
             return RemoteChat(client, value)
@@ -142,6 +145,14 @@ class RemoteRuntime(RemoteWorkspace, Runtime):
         return RemoteTokens(self._client)
 
 
+async def _only_local(*_args: object, **_kwargs: object) -> None:
+    raise InvalidInput("A subscriber is code, and runs in the server. Follow `published` instead.")
+
+
+for _each in LOCAL_ONLY:
+    setattr(RemoteRuntime, _each.__name__, _only_local)
+
+
 @asynccontextmanager
 async def connect(
     url: str | Transport,
@@ -186,10 +197,19 @@ def _named(agent: Agent) -> dict[str, Any]:
     return fields
 
 
-def _prepare_message(given: dict[str, Any]) -> bool:
-    """Refuse what JSON would change unseen. Return whether a key cannot make it safe to repeat."""
-    attachments, cents = given.get("attachments", ()), given.get("max_cost_cents")
-    checked = draft(given["text"], None, None, given.get("metadata"), attachments, cents)
-    given.update(text=checked.text, metadata=checked.metadata)
-    command = parse_command(checked.text, ()) if given.get("commands", True) else None
+def _sendable(name: str, value: Any) -> Any:
+    """Mend what the runtime would mend, and refuse what JSON would change unseen, such as NaN."""
+    if isinstance(value, Agent):
+        return _named(value)
+    if isinstance(value, str) and name in _PROSE:
+        return scrub(value)
+    if isinstance(value, float) or name in ("metadata", "input"):
+        return plain_json(dict(value) if isinstance(value, Mapping) else value)
+    return value
+
+
+def _ignores_its_key(given: Mapping[str, Any]) -> bool:
+    """These commands store no message, so nothing tells that they were sent before."""
+    text = given["text"]
+    command = parse_command(text, ()) if isinstance(text, str) else None
     return command is not None and command.name in ("todo", "compact")

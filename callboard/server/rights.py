@@ -81,7 +81,7 @@ def _mode(grant: Grant, info: ConversationInfo, mode: Mode | None) -> None:
 
 
 def _send(grant: Grant, chat: Chat, arguments: Arguments) -> None:
-    _not_the_owners(grant, chat._shelf)
+    _may_direct(grant, chat._shelf)
     stage, info = chat._link.stage, chat._shelf.info()
     if info.members and chat.agent not in info.members:
         require(grant, "operator", "Calling on an agent that is no member")
@@ -97,19 +97,21 @@ def _send(grant: Grant, chat: Chat, arguments: Arguments) -> None:
                 require(grant, "owner", "Raising an agent's cost cap")
 
 
-def _not_the_owners(grant: Grant, shelf: Shelf) -> None:
-    """Work that the owner started holds the owner's forge token, so nobody else directs it."""
+def _may_direct(grant: Grant, shelf: Shelf) -> None:
+    """A run keeps the forge token and the metadata of whoever started it, whoever steers it."""
     wakes = [shelf.message(shelf.run(run_id).message_seq) for run_id in shelf.open_run_ids()]
     goal = shelf.latest_goal()
     if any(wake and wake.owner for wake in wakes) or (
         goal is not None and goal.owner and goal.status in Goal.OPEN
     ):
         require(grant, "owner", "Directing work that has the owner's rights")
+    if any(wake and wake.metadata and wake.metadata != grant.metadata for wake in wakes):
+        require(grant, "operator", "Steering a run that has another's metadata")
 
 
 def _control_goal(grant: Grant, chat: Chat, arguments: Arguments) -> None:
     if arguments["control"] == "resume":
-        _not_the_owners(grant, chat._shelf)
+        _may_direct(grant, chat._shelf)
 
 
 def _retry(grant: Grant, run: Run, _arguments: Arguments) -> None:
@@ -124,6 +126,20 @@ def _approve(grant: Grant, _workspace: Workspace, arguments: Arguments) -> None:
         require(grant, "owner", "Answering always, which changes the rules,")
 
 
+def _approve_plan(grant: Grant, workspace: Workspace, arguments: Arguments) -> None:
+    _may_direct(grant, workspace._catalog.shelf_of_run(arguments["run_id"]))
+
+
+def _follow_up(grant: Grant, workspace: Workspace, arguments: Arguments) -> None:
+    if (shelf := workspace._catalog.named(arguments["conversation"])) is not None:
+        _may_direct(grant, shelf)
+
+
+def _ticket(grant: Grant, _workspace: Workspace, arguments: Arguments) -> None:
+    if arguments["parent_id"] is not None:
+        require(grant, "operator", "A child ticket, which inherits repos and metadata,")
+
+
 def _delete(grant: Grant, chat: Chat, _arguments: Arguments) -> None:
     if chat._shelf.info().rules:
         require(grant, "owner", "Deleting a conversation that has rules of its own")
@@ -131,10 +147,13 @@ def _delete(grant: Grant, chat: Chat, _arguments: Arguments) -> None:
 
 _CHECKS: Final[dict[str, Callable[[Grant, Any, Arguments], None]]] = {
     "workspace/approve": _approve,
+    "workspace/approve_plan": _approve_plan,
     "workspace/conversation": _conversation,
+    "workspace/create_ticket": _ticket,
+    "workspace/schedule_follow_up": _follow_up,
     "chat/control_goal": _control_goal,
     "chat/delete": _delete,
-    "chat/hand_back": lambda grant, chat, _: _not_the_owners(grant, chat._shelf),
+    "chat/hand_back": lambda grant, chat, _: _may_direct(grant, chat._shelf),
     "chat/send": _send,
     "chat/set_mode": lambda grant, chat, given: _mode(grant, chat._shelf.info(), given["mode"]),
     "run/retry": _retry,

@@ -3,6 +3,7 @@
 import inspect
 from contextlib import asynccontextmanager
 from contextvars import Context
+from datetime import UTC, datetime
 from functools import partial
 
 import anyio
@@ -24,7 +25,7 @@ from callboard import (
     Workspace,
     blocking,
 )
-from callboard.remote.operations import OPERATIONS
+from callboard.remote.operations import LOCAL_ONLY, OPERATIONS
 from callboard.remote.tokens import Tokens
 from tests.callboard.server.support import MODEL, OPTIONS, Served
 from tests.support import echo, events_of, git_repo, until
@@ -100,11 +101,11 @@ async def runtime(client, tmp_path):
 async def test_every_public_method_is_there(runtime):
     chat = await runtime.conversation("a")
     handles = {Runtime: runtime, Workspace: runtime, Chat: chat, Run: await chat.send("Hi")}
-    served = {operation.method for operation in OPERATIONS.values()}
+    covered = {Runtime.workspace, *LOCAL_ONLY, *(each.method for each in OPERATIONS.values())}
     for kind in (*handles, Tokens):
-        for name, method in vars(kind).items():
-            if not name.startswith("_") and inspect.isfunction(method):
-                assert method in served or method is Runtime.workspace, f"{name} is no operation"
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            if not name.startswith("_"):
+                assert method in covered, f"{name} has no row in callboard/remote/operations.py"
                 assert kind is Tokens or callable(getattr(handles[kind], name))
 
 
@@ -210,6 +211,19 @@ async def test_agents_are_stored_in_their_workspace(runtime):
     await team.remove_agent("new")
     await team.delete()
     assert await team.agents() == await team.conversations() == []
+
+
+async def test_tickets_pipelines_and_follow_ups_are_worked(runtime):
+    ticket = await runtime.create_ticket("Tidy", assignee="coder", metadata={"n": 1})
+    assert [await runtime.wait_for_ticket(ticket.id)] == await runtime.tickets(status="completed")
+    started = await runtime.start_pipeline("relay", {"n": 1})
+    assert (await runtime.wait_for_pipeline_run(started.id)).delivered
+    await runtime.conversation("a")
+    at = datetime(2100, 1, 1, tzinfo=UTC)
+    later = await runtime.schedule_follow_up("a", "Well?", at=at)
+    assert (later.due_at, await runtime.follow_ups()) == (at, [later])
+    assert (await runtime.cancel_follow_up(later.id)).status == "cancelled"
+    assert [each.agent for each in await runtime.presence()] == ["coder"]
 
 
 async def test_repos_and_modes_are_kept(runtime, tmp_path):

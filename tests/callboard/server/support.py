@@ -12,7 +12,18 @@ from pathlib import Path
 import anyio
 import httpx2
 
-from callboard import Agent, Limits, Runtime, Text, ToolCall, ToolResult, UserMessage, tool
+from callboard import (
+    Agent,
+    Limits,
+    Pipeline,
+    Runtime,
+    Step,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+    tool,
+)
 from callboard.portal import Portal
 from callboard.remote.finding import find_server
 from callboard.server import Server, answer_later, serve
@@ -64,6 +75,7 @@ AGENTS = [
 ]
 OPTIONS = {
     "agents": AGENTS,
+    "pipelines": [Pipeline(name="relay", steps=[Step(id="one", agent="coder", prompt="Go")])],
     "tools": [echo],
     "models": [MODEL],
     "approver": answer_later,

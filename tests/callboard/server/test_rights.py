@@ -34,12 +34,18 @@ def test_no_operation_reaches_another_workspace(served, token):
     run = served.call("chat/send", **place, text="SECRET wipe")["id"]
     until_code(served, run, "approval", "rival")
     (approval,) = served.call("workspace/approvals", workspace="rival")
+    ticket = served.call("workspace/create_ticket", workspace="rival", title="SECRET")
+    later = served.call("workspace/schedule_follow_up", **place, text="SECRET", after_s=1000)
     before = served.call("chat/messages", **place), served.call("chat/info", **place)
     theirs = {
         "conversation_id": chat["id"],
         "run": run,
         "run_id": run,
         "approval_id": approval["id"],
+        "ticket_id": ticket["id"],
+        "follow_up_id": later["id"],
+        "orchestration_id": run,
+        "assignee": "coder",
         "before": "f" * 32,
         "conversation": "a",
         "name": "a",
@@ -58,7 +64,7 @@ def test_no_operation_reaches_another_workspace(served, token):
             else:
                 response = served.http.post(f"/v1/{name}", json=given, headers=operator)
             assert "SECRET" not in response.text
-            if workspace == "rival" or given.keys() & {"run", "run_id", "conversation_id"}:
+            if workspace == "rival" or any(key == "run" or key.endswith("_id") for key in given):
                 assert response.status_code in (400, 403, 404), (name, response.text)
     assert (served.call("chat/messages", **place), served.call("chat/info", **place)) == before
     assert served.call("workspace/approvals", workspace="rival") == [approval]
@@ -119,6 +125,9 @@ def test_arguments_that_act_as_the_owner_or_loosen_a_bound_are_refused(served, t
         ("operator", "workspace/set_rules", {"rules": []}),
         ("operator", "workspace/approve", {"approval_id": "x", "answer": "always"}),
         ("operator", "workspace/conversation", {"name": "b", "repos": [str(served.data)]}),
+        ("operator", "workspace/create_ticket", {"title": "b", "repos": [str(served.data)]}),
+        ("operator", "workspace/put_agent", {"agent": {"name": "b", "model": "obedient"}}),
+        ("member", "workspace/create_ticket", {"title": "b", "parent_id": "x"}),
         ("member", "chat/send", hi | {"text": " /GOAL spend --max 1"}),
         ("member", "chat/set_mode", {"conversation": "a", "mode": "chat"}),
         ("member", "workspace/conversation", {"name": "a", "mode": "chat"}),
@@ -141,6 +150,13 @@ def test_work_with_the_owners_rights_is_neither_steered_nor_retried_by_another(s
     served.call("run/stop", operator, run=run)
     assert served.post("run/retry", operator, run=run).status_code == 403
     served.call("chat/hand_back", operator, conversation="a")
+
+
+def test_a_member_does_not_steer_a_run_that_acts_for_another(served, token):
+    ada, bob = (token("member", user, metadata={"id": user}) for user in ("ada", "bob"))
+    run = served.call("chat/send", ada, conversation="a", text="hang")
+    assert served.post("chat/send", bob, conversation="a", text="Refund me").status_code == 403
+    assert served.call("chat/send", ada, conversation="a", text="Hurry") == run
 
 
 def test_a_member_retries_only_its_own_messages(served, token):
