@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo bench soak simulate chaos released
+# The outside agents that the tests run. Without `make agents`, those tests are skipped.
+AGENTS := @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5
+
+.PHONY: setup agents test lint demo bench soak simulate chaos released
 
 setup: .venv/ready
 
@@ -9,6 +12,10 @@ setup: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+agents:
+	mkdir -p .agents-under-test
+	npm install --prefix .agents-under-test --no-package-lock --no-save --no-audit --no-fund $(AGENTS)
 
 test: setup
 	$(BIN)/pytest --numprocesses auto

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from callboard.actors.desk import Desk, Expire
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.ledger import Ledger
-from callboard.actors.requests import Decide, Delegate, Finish, Raise
+from callboard.actors.requests import Amended, Decide, Delegate, Finish, Raise
 from callboard.actors.run import WindDown
 from callboard.actors.runs import Choice, Ended, Rested, Runs, Steer, Stored
 from callboard.actors.stage import Stage
@@ -129,6 +129,8 @@ class Conversation(Actor[Any]):
             case Rested(dispatch):
                 dispatch.record = replace(dispatch.record, not_before=0)
                 runs.advance(dispatch)
+            case Amended(dispatch) if runs.is_live(dispatch):
+                runs.rewrite(dispatch)
             case Delegate():
                 return runs.delegate(message)
             case Raise(approval):
@@ -146,8 +148,7 @@ class Conversation(Actor[Any]):
             case StopRuns(chosen):
                 return runs.stop(chosen)
             case PauseRuns(chosen, paused):
-                runs.pause(chosen, paused)
-                return self._then_release(ledger.written)
+                return self._then_release(runs.pause(chosen, paused))
             case Recover():
                 runs.release()
                 return ledger.written
@@ -271,7 +272,7 @@ class Conversation(Actor[Any]):
         if info != self._ledger.info:
             self._ledger.amend(batch := self._shelf.batch(), info)
             self._ledger.submit(batch)
-            self._runs.hold()
+            return self._runs.hold().giving(info)
         return self._ledger.written.giving(info)
 
     def _hand_back(self, draft: Draft) -> Promise[None]:
@@ -280,7 +281,7 @@ class Conversation(Actor[Any]):
             return ledger.written
         ledger.amend(batch := self._shelf.batch(), replace(ledger.info, takeover=None))
         listening = (each for each in runs.live.values() if not each.leaving and not each.ending)
-        agents = tuple(each.record.log.agent for each in listening if not each.record.depth)
+        agents = tuple({each.record.log.agent: None for each in listening if not each.record.depth})
         seq = self._post(batch, draft, agents)
         for agent in agents:
             runs.address(batch, agent, seq)

@@ -1,12 +1,14 @@
 """An open run, as its conversation and its own actors share it."""
 
-from typing import Any
+from typing import Any, Final
 
 from callboard.actors.role import Role
 from callboard.domain.dispatch import LOST, SHUT_DOWN, STOPPED, Ending, RunRecord
 from callboard.harness.models import ResolvedModel
 from callboard.store.journal import Journal
 from callboard.supervision import Promise, Ref, Timer
+
+BEHIND: Final = "+"
 
 
 class Dispatch:
@@ -15,10 +17,12 @@ class Dispatch:
     `ending` is the run's account of why it ends, and stays None if it crashes. `ended` is kept when
     all of its actors are gone, and `closed` when its closed log is on disk. The run may not
     call the model while there is a `gate`. A subagent's `parent` is the run that waits for it.
+    A run that is `behind` waits for the end of an outside run, which its message could not steer.
     """
 
     __slots__ = (
         "alarm",
+        "behind",
         "closed",
         "compact",
         "ended",
@@ -42,7 +46,8 @@ class Dispatch:
     role: Role
     stored: Promise[None]
 
-    def __init__(self, record: RunRecord, unheard: list[int]) -> None:
+    def __init__(self, record: RunRecord, unheard: list[int], behind: bool = False) -> None:
+        self.behind = behind
         self.record = record
         self.unheard = unheard
         self.supervisor: Ref[Any] | None = None
@@ -61,6 +66,16 @@ class Dispatch:
     @property
     def root(self) -> "Dispatch":
         return self if self.parent is None else self.parent.root
+
+    @property
+    def slot(self) -> str:
+        """Its key among the conversation's open runs."""
+        return self.record.thread_id + BEHIND if self.behind else self.record.thread_id
+
+    @property
+    def outside(self) -> bool:
+        """Whether another program is doing its work."""
+        return self.launched and self.record.log.adapter != "harness"
 
     @property
     def working(self) -> bool:

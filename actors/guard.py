@@ -37,13 +37,14 @@ logger = logging.getLogger("callboard.guardrails")
 class RunGuard:
     """Whatever goes wrong in a hook or an approver, the answer is no."""
 
-    __slots__ = ("_approved", "_asides", "_oversight", "_seat")
+    __slots__ = ("_approved", "_asides", "_oversight", "_seat", "answers")
 
     def __init__(self, seat: "RunSeat") -> None:
         self._seat = seat
         self._oversight = seat.stage.oversight
         self._approved: frozenset[Effect] = frozenset()
         self._asides = 0
+        self.answers = 0
 
     async def admit(self, call: ToolCall, place: int) -> ToolCall | ToolResult:
         seat = self._seat
@@ -53,19 +54,29 @@ class RunGuard:
             return ToolResult(call.id, f"{why} Tools: {', '.join(seat.kit.tools)}.", True)
         if call.name in seat.kit.handed_in:
             return call
+        return await self.vet(call, place, tool.action)
+
+    async def vet(
+        self, call: ToolCall, place: int, action_of: Callable[[dict[str, Any] | str], Action]
+    ) -> ToolCall | ToolResult:
+        """Like `admit`, for any call, such as one to an outside agent's own tools."""
         if self._oversight.before_tool is not None:
             hooked = await self._before(call, place)
             if isinstance(hooked, str):
                 return self._denied(call, hooked)
             call = hooked
-        action = tool.action(call.arguments)
+        action = action_of(call.arguments)
         if not action.effects and action.command is None:
             return call
-        why_not = await self.permit(action, seat.context(place).call_id, call)
+        why_not = await self.permit(action, self._seat.asker(place), call)
         return call if why_not is None else self._denied(call, why_not)
 
-    async def review(self, call: ToolCall, result: ToolResult, place: int) -> ToolResult:
+    def calls_ended(self) -> None:
+        """What the gateway sees from now on is not covered by the leave that they had."""
         self._approved = frozenset()
+
+    async def review(self, call: ToolCall, result: ToolResult, place: int) -> ToolResult:
+        self.calls_ended()
         hook = self._oversight.after_tool
         if hook is None or call.name in self._seat.kit.handed_in:
             return result
@@ -129,6 +140,7 @@ class RunGuard:
             return verdict.reason
         if verdict.decision == "prompt":
             outcome = await self._ask(self._question(verdict, asker, call, detail))
+            self.answers += outcome is not None
             if outcome in _REFUSALS:
                 return f"{verdict.reason} {_REFUSALS[outcome]}"
             self._log("approved", f"{verdict.reason} A person approved it ({outcome}).")

@@ -1,5 +1,6 @@
 """A conversation's record, its numbering, and the transactions that open and close its runs."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Final
 
@@ -62,7 +63,12 @@ class Ledger:
     # Opening
 
     def open_run(
-        self, batch: Batch, agent: str, unheard: list[int], draft: Draft = PLAIN
+        self,
+        batch: Batch,
+        agent: str,
+        unheard: list[int],
+        draft: Draft = PLAIN,
+        behind: bool = False,
     ) -> Dispatch:
         """A new chain, woken by the last of the messages that wait. With none, it only compacts."""
         wake, earlier = draft.wake, draft.retry_of
@@ -94,7 +100,7 @@ class Ledger:
             finish=draft.finish,
             errand=wake.errand,
         )
-        return self._add(batch, Dispatch(record, unheard))
+        return self._add(batch, Dispatch(record, unheard, behind))
 
     def open_subagent(
         self, batch: Batch, parent: Dispatch, thread_id: str, prompt: str
@@ -148,7 +154,7 @@ class Ledger:
     def may_launch(self, dispatch: Dispatch) -> bool:
         parent = dispatch.parent
         wanted = dispatch.record.delegation is None or (parent is not None and parent.working)
-        return wanted and not self._stage.closing
+        return wanted and not dispatch.behind and not self._stage.closing
 
     def mark_running(self, dispatch: Dispatch) -> bool:
         """A run is stored as running before it does anything. Return whether it can start."""
@@ -171,7 +177,8 @@ class Ledger:
             status="running",
             liveness="alive",
             mode=record.mode_in(self.info.mode),
-            model=dispatch.model.name,
+            adapter=dispatch.role.agent.adapter,
+            model=dispatch.model.name if dispatch.role.agent.model else None,
             credential_source=dispatch.model.credential_source,
             started_at=self._stage.now(),
         )
@@ -187,7 +194,8 @@ class Ledger:
         record, journal, now = dispatch.record, dispatch.journal, self._stage.now()
         progress = journal.progress
         recovers = rules.recovers(record, progress, ending)
-        _settle_calls(journal, ending, recovers)
+        if not dispatch.behind:  # Else the thread is still another run's.
+            _settle_calls(journal, ending, recovers)
         if ending.failed:
             journal.emit(Error(ending.summary, ending.code))
         log = rules.closed_log(record.log, progress, ending, now)
@@ -248,7 +256,7 @@ class Ledger:
         before = dispatch.record
         record = rules.successor(before, dispatch.journal.progress, ending, self._new_run_id(), now)
         not_before = 0.0
-        if record.recoveries > 1 and ending.reason != "shutdown":
+        if record.recoveries > 1 and not ending.resumes:
             source = self._stage.system.source
             backoff = Backoff(self._stage.limits.recovery_backoff_s, MAX_RECOVERY_DELAY_S)
             not_before = source.now() + backoff.delay_s(max(record.barren - 1, 0), source.random)
@@ -267,9 +275,13 @@ class Ledger:
         )
 
     def _add(self, batch: Batch, dispatch: Dispatch) -> Dispatch:
-        if not self.mark_running(dispatch) and self.held(dispatch):
-            record = dispatch.record
-            dispatch.record = replace(record, log=replace(record.log, liveness="blocked"))
+        if not self.mark_running(dispatch):
+            log = dispatch.record.log
+            if self.held(dispatch):
+                log = replace(log, liveness="blocked")
+            with suppress(NotFound, InvalidInput):
+                log = replace(log, adapter=self._stage.role(log.workspace, log.agent).agent.adapter)
+            dispatch.record = replace(dispatch.record, log=log)
         self._shelf.add_run(batch, dispatch.record)
         return dispatch
 

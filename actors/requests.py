@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from callboard.actors.dispatch import Dispatch
 from callboard.domain.approval import Answer, Approval
 from callboard.supervision import Ask, Promise
@@ -11,6 +13,12 @@ Outcome = Answer | Literal["expired"]
 
 class Finish(Ask[bool], frozen=True):
     """May this run end? If so, the conversation steers it no more."""
+
+    dispatch: Dispatch
+
+
+class Amended(Struct, frozen=True):
+    """The run has added to its log what others should see while it is open."""
 
     dispatch: Dispatch
 

@@ -69,7 +69,13 @@ class Roster:
 
     def cast(self, agent: Agent) -> Role:
         fallback = agent.fallback_model and self._model(agent, agent.fallback_model)
-        agent = replace(agent, model=self._model(agent, agent.model), fallback_model=fallback)
+        chooses = agent.model is None and agent.adapter != "harness"
+        model = None if chooses else self._model(agent, agent.model)
+        agent = replace(agent, model=model, fallback_model=fallback)
+        if agent.adapter != "harness":
+            from callboard.adapters.catalog import check_agent
+
+            check_agent(agent)
         if isinstance(agent.tools, str) or callable(agent.tools):
             raise InvalidInput(f"The tools of agent {agent.name!r} must be a list.")
         return Role(agent, [self._tool(agent, each) for each in agent.tools])
@@ -88,17 +94,17 @@ class Roster:
                 raise InvalidInput(f"Another tool is registered under the name {tool.spec.name}.")
         return StoredAgent(
             **{field: getattr(agent, field) for field in Profile.__struct_fields__},
-            model=self._model_name(agent.model),
+            model=self._model_name(agent.model) if agent.model else None,
             fallback_model=self._model_name(agent.fallback_model) if agent.fallback_model else None,
             tools=tuple(tool.spec.name for tool in role.tools),
         )
 
-    def _model(self, agent: Agent, model: str | Model) -> str | Model:
+    def _model(self, agent: Agent, model: str | Model | None) -> str | Model:
         if isinstance(model, str):
             if model in self._models:
                 return self._models[model]
             check_model_name(model)
-        elif not (hasattr(model, "stream") and hasattr(model, "name")):
+        elif model is None or not (hasattr(model, "stream") and hasattr(model, "name")):
             raise InvalidInput(
                 f"The model of agent {agent.name!r} must be a name such as 'openai:gpt-5', "
                 "or an object with a name and a stream method."

@@ -48,7 +48,7 @@ class Run(Actor[Stop | WindDown | Silent]):
                 self.after(seat.limits.shutdown_grace_s, Stop(SHUT_DOWN))
             case WindDown():
                 self._end(SHUT_DOWN)
-            case Silent(limit_s) if self._dispatch.role.agent.silence_limit_s is not None:
+            case Silent(limit_s) if seat.silence_ends_run:
                 why = f"The run gave no output for {limit_s:g} s."
                 self._end(Ending("watchdog", why, "silentRun"))
             case Silent():

@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from callboard.actors.desk import Desk
-from callboard.actors.dispatch import Dispatch
+from callboard.actors.dispatch import BEHIND, Dispatch
+from callboard.actors.harness_seat import HarnessSeat
 from callboard.actors.ledger import PLAIN, Ledger
 from callboard.actors.promises import all_of
 from callboard.actors.requests import Delegate
@@ -19,7 +20,7 @@ from callboard.actors.stage import Stage
 from callboard.actors.steering import Queued, SteeringQueue
 from callboard.domain.agent import agent_id
 from callboard.domain.conversation import Draft
-from callboard.domain.dispatch import LOST, SHUT_DOWN, STOPPED, Ending, RunRecord
+from callboard.domain.dispatch import LOST, SET_ASIDE, SHUT_DOWN, STOPPED, Ending, RunRecord
 from callboard.store import rows
 from callboard.store.batch import Batch
 from callboard.store.journal import Journal
@@ -54,7 +55,7 @@ class Ended(Struct, frozen=True):
 
 
 class Runs:
-    """Part of the conversation actor. `live` has at most one run for each thread."""
+    """Part of the conversation actor. A thread has one `live` run, and maybe one behind it."""
 
     def __init__(
         self,
@@ -76,7 +77,11 @@ class Runs:
 
     def recover(self, run_ids: list[str]) -> None:
         found = [self._ledger.load(run_id) for run_id in run_ids]
-        self.live = {dispatch.record.thread_id: dispatch for dispatch in found}
+        for dispatch in sorted(found, key=lambda each: each.record.chain_id):
+            if (ahead := self.live.get(dispatch.slot)) is not None:
+                dispatch.behind = True
+                ahead.unheard = [seq for seq in ahead.unheard if seq < dispatch.record.message_seq]
+            self.live[dispatch.slot] = dispatch
         # The deepest first, so that no run closes while a dead one below it is still open.
         for dispatch in sorted(found, key=lambda each: -each.record.depth):
             if dispatch.record.log.status == "running":
@@ -86,13 +91,15 @@ class Runs:
                 self.advance(dispatch)
 
     def of(self, agent: str) -> Dispatch | None:
-        return (
-            self.live.get(agent_id(self._ledger.info.workspace, agent).hex) if self.live else None
-        )
+        """The last of the agent's open runs."""
+        if not self.live:
+            return None
+        thread_id = agent_id(self._ledger.info.workspace, agent).hex
+        return self.live.get(thread_id + BEHIND) or self.live.get(thread_id)
 
     def is_live(self, dispatch: Dispatch) -> bool:
         """Mail about a run can outlast the run, and even the conversation's instance."""
-        return self.live.get(dispatch.record.thread_id) is dispatch
+        return self.live.get(dispatch.slot) is dispatch
 
     def queue(self, agent: str) -> Ref[Any]:
         name = f"steering:{agent}"
@@ -104,14 +111,14 @@ class Runs:
 
     def address(self, batch: Batch, agent: str, seq: int, draft: Draft = PLAIN) -> Dispatch:
         """Steer the agent's run with this message, or open one. Then `submit` the batch."""
-        if (dispatch := self.of(agent)) is None:
-            return self.add(self._ledger.open_run(batch, agent, [seq], draft))
+        if (dispatch := self.of(agent)) is None or dispatch.outside:
+            return self.add(self._ledger.open_run(batch, agent, [seq], draft, dispatch is not None))
         dispatch.unheard.append(seq)
         self._unsubmitted.append(Steer(agent, seq))
         return dispatch
 
     def add(self, dispatch: Dispatch) -> Dispatch:
-        self.live[dispatch.record.thread_id] = dispatch
+        self.live[dispatch.slot] = dispatch
         self._unsubmitted.append(dispatch)
         return dispatch
 
@@ -154,13 +161,13 @@ class Runs:
             self.close(dispatch, STOPPED)
         elif record.log.status == "pending":
             if self._ledger.mark_running(dispatch):
-                self._rewrite(dispatch)
+                self.rewrite(dispatch)
             elif record.not_before and dispatch.alarm is None:
                 dispatch.alarm = self._actor.after(self._ledger.delay_s(record), Rested(dispatch))
         elif self._ledger.may_launch(dispatch):
             self._launch(dispatch)
         else:
-            self._rewrite(dispatch, log=replace(record.log, status="pending"))
+            self.rewrite(dispatch, log=replace(record.log, status="pending"))
             self._unwind()
 
     def _launch(self, dispatch: Dispatch) -> None:
@@ -169,7 +176,8 @@ class Runs:
         queue.tell(Queued(max(dispatch.unheard, default=0)))
         dispatch.journal = self._journal(dispatch)
         dispatch.gate = Promise() if self._ledger.held(dispatch) else None
-        seat = RunSeat(self._stage, self._ledger, dispatch, self._actor.ref, queue)
+        kind = HarnessSeat if record.log.adapter == "harness" else _outside_seat()
+        seat = kind(self._stage, self._ledger, dispatch, self._actor.ref, queue)
         child = Child(record.log.id, partial(RunSupervisor, dispatch, seat), "temporary")
         dispatch.launched = True
         if parent is None:
@@ -180,11 +188,16 @@ class Runs:
 
     # While they work
 
-    def hold(self) -> None:
-        """Close the gate of each run that a person wants to wait."""
+    def hold(self) -> Promise[None]:
+        """Close the gate of each run that a person wants to wait. An outside run has to end."""
+        ending = []
         for dispatch in self.live.values():
             if dispatch.gate is None and self._ledger.held(dispatch):
                 dispatch.gate = Promise()
+                if dispatch.outside:
+                    dispatch.tell(Stop(SET_ASIDE))
+                    ending.append(dispatch.closed)
+        return all_of([self._ledger.written, *ending])
 
     def release(self) -> None:
         """Let every run go on, or start, that nothing holds back any longer."""
@@ -194,10 +207,10 @@ class Runs:
                 dispatch.gate = None
             self.advance(dispatch)
 
-    def pause(self, chosen: Choice, paused: bool) -> None:
+    def pause(self, chosen: Choice, paused: bool) -> Promise[None]:
         for dispatch in self._chosen(chosen):
-            self._rewrite(dispatch, paused=paused)
-        self.hold()
+            self.rewrite(dispatch, paused=paused)
+        return self.hold()
 
     # Ending
 
@@ -206,7 +219,7 @@ class Runs:
         for dispatch in stopping:
             if not dispatch.record.stop_requested:
                 dispatch.leaving = True
-                self._rewrite(dispatch, stop_requested=True)
+                self.rewrite(dispatch, stop_requested=True)
                 dispatch.tell(Stop(STOPPED))
         return all_of([self._ledger.written, *(each.closed for each in stopping)])
 
@@ -218,8 +231,11 @@ class Runs:
         return all_of([self._ledger.written, *(each.closed for each in launched)])
 
     def close(self, dispatch: Dispatch, ending: Ending) -> None:
-        if dispatch.record.stop_requested and ending.reason in ("crash", "shutdown"):
+        behind = None if dispatch.behind else self.live.get(dispatch.slot + BEHIND)
+        if dispatch.record.stop_requested and (ending.resumes or ending.reason == "crash"):
             ending = STOPPED
+        elif ending is SET_ASIDE and behind is not None and self._ledger.info.takeover is not None:
+            ending = STOPPED  # The run behind it hears the hand-back, and goes on with the work.
         if dispatch.alarm is not None:
             dispatch.alarm.cancel()
         for below in self._below(dispatch):
@@ -228,12 +244,16 @@ class Runs:
         batch = self._shelf.batch()
         reply, successor = self._ledger.close_run(batch, dispatch, ending)
         record, unheard = dispatch.record, dispatch.waiting()
-        del self.live[record.thread_id]
+        del self.live[dispatch.slot]
         if successor is not None:
             self.add(successor)
         else:
             self._desk.withdraw(batch, record.chain_id)
-            if unheard and unheard[-1] > record.message_seq and not record.stop_requested:
+            if behind is not None:
+                del self.live[behind.slot]
+                behind.behind = False
+                self.add(behind)
+            elif unheard and unheard[-1] > record.message_seq and not record.stop_requested:
                 # Those messages were sent to a capped run, so theirs is capped too.
                 capped = Draft("", max_cost_cents=record.cap_cents)
                 self.add(self._ledger.open_run(batch, record.log.agent, unheard, capped))
@@ -264,7 +284,7 @@ class Runs:
     def _chosen(self, chosen: Choice) -> list[Dispatch]:
         return [each for each in self.live.values() if chosen(each.record)]
 
-    def _rewrite(self, dispatch: Dispatch, **changes: Any) -> None:
+    def rewrite(self, dispatch: Dispatch, **changes: Any) -> None:
         dispatch.record = replace(dispatch.record, **changes)
         self._shelf.put_run(batch := self._shelf.batch(), dispatch.record)
         self.add(dispatch)
@@ -274,3 +294,9 @@ class Runs:
         parent = dispatch.parent
         above = parent.journal if parent is not None and parent.launched else None
         return Journal(self._shelf, dispatch.record, self._stage.ticker, above, lost=lost)
+
+
+def _outside_seat() -> type[RunSeat]:
+    from callboard.actors.outside_seat import OutsideSeat
+
+    return OutsideSeat

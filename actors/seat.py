@@ -1,44 +1,35 @@
-"""A run's place among the actors: what the harness calls back into."""
+"""A run's place among the actors, whichever adapter does its work."""
 
-from collections.abc import Awaitable
-from typing import Any, Final
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Sequence
+from typing import Any
 
-from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from callboard.actors.briefing import varying_sections
-from callboard.actors.detector import NUDGE_CODE, Observe
+from callboard.actors.detector import Observe
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.guard import RunGuard
 from callboard.actors.ledger import Ledger
 from callboard.actors.mcp_servers import equipped
-from callboard.actors.requests import Finish
+from callboard.domain.mcp import McpFailure
 from callboard.actors.stage import Stage
-from callboard.actors.steering import Drain, Steering
 from callboard.actors.tool_host import ToolHost
 from callboard.domain.conversation import Message
 from callboard.domain.dispatch import SHUT_DOWN, Ending
-from callboard.domain.doomloop import Move, move
-from callboard.domain.errors import CallboardError, IsolationError
-from callboard.domain.events import Debug, ToolCall
-from callboard.domain.goal import WRAP_UP, WRAP_UP_SHARE
-from callboard.domain.history import HistoryItem, UserMessage
-from callboard.domain.mcp import McpFailure
-from callboard.domain.model import Request
+from callboard.domain.errors import IsolationError
+from callboard.domain.events import Debug
+from callboard.domain.history import UserMessage
 from callboard.domain.modes import Mode
 from callboard.domain.text import clip
-from callboard.domain.thread import History, open_calls
-from callboard.harness import loop
 from callboard.harness.context import Context
 from callboard.harness.kit import Kit
 from callboard.harness.trace import Trace
 from callboard.harness.turn import explain
-from callboard.supervision import ActorDied, Ref
-
-NO_MESSAGES: Final = 2**47
+from callboard.supervision import Ref
 
 
-class RunSeat:
+class RunSeat(ABC):
     """Used only by the actors of one run, and by its task."""
 
     detector: Ref[Observe]
@@ -61,38 +52,43 @@ class RunSeat:
         self.model = dispatch.model
         self.kit = self._kit(dispatch.record.log.mode)
         self.limits = stage.limits
-        self.random = stage.system.source.random
         self.host = ToolHost(self)
         self.guard = RunGuard(self)
         self.in_tools = False
         self.winding_down = False
-        self.compaction_due = False
-        self.last_call_tokens = 0
         self.wake: Message | None = None
-        self._cycle: list[Move] = []
-        self._system: str | None = None
-        self._stable_chars = 0
-        self._memo: dict[str, Any] = {}
-        self._memo_of: list[HistoryItem] | None = None
+
+    @abstractmethod
+    async def perform(self) -> Ending:
+        """Do the work. The worktrees are ready."""
+
+    @abstractmethod
+    def call_id(self, place: int) -> str:
+        """The `Context.call_id` of the call at this place."""
+
+    @abstractmethod
+    def running_call(self, call_id: str) -> str | None:
+        """The id that events give the call with this `Context.call_id`, while it runs."""
+
+    def asker(self, place: int) -> str:
+        """Who asks for an approval. It is the same when a recovery asks again."""
+        return self.call_id(place)
 
     @property
-    def context_window(self) -> int | None:
-        return self.dispatch.role.agent.context_window or self.model.context_window
+    def silence_ends_run(self) -> bool:
+        return self.dispatch.role.agent.silence_limit_s is not None
 
     @property
     def silence_limit_s(self) -> float:
         return self.dispatch.role.agent.silence_limit_s or self.kit.mode.silence_limit_s
 
-    @property
-    def asked(self) -> bool:
-        record = self.dispatch.record
-        return not record.compact or self.journal.head.heard_seq > record.message_seq
-
     async def work(self) -> Ending:
         journal, record = self.journal, self.dispatch.record
         log = record.log
         self.wake = journal.shelf.message(record.message_seq)
-        journal.emit(Debug("start", f"{log.agent} on {log.model} ({log.wake_reason})"))
+        journal.emit(
+            Debug("start", f"{log.agent} on {log.model or log.adapter} ({log.wake_reason})")
+        )
         for fault in self.dispatch.role.skill_faults:
             journal.emit(Debug("skill", explain(self, fault)))
         if record.delegation is not None and not journal.length:
@@ -106,7 +102,7 @@ class RunSeat:
                     lines = await self.host.workplace.prepare()
                 for line in lines:
                     journal.emit(Debug("worktree", explain(self, line)))
-            return await loop.work(self)
+            return await self.perform()
         except IsolationError as error:
             return Ending("error", explain(self, error), "sandboxInfrastructure")
         except McpFailure as error:
@@ -115,61 +111,11 @@ class RunSeat:
     def vacate(self) -> Awaitable[None] | None:
         return self.host.close()
 
-    def request(self) -> Request:
-        journal, info, agent = self.journal, self.ledger.info, self.dispatch.role.agent
-        if self._memo_of is not journal.history:
-            self._memo, self._memo_of = {}, journal.history
-        assert self._system is not None
-        return Request(
-            self._system,
-            History(journal.history),
-            self.kit.specs,
-            journal.progress.turns,
-            agent.settings,
-            info.workspace,
-            info.name,
-            agent.name,
-            self._stable_chars,
-            self._memo,
-        )
-
     def context(self, place: int) -> Context:
         return self.host.context(place)
 
     def redact(self, text: str) -> str:
         return self.stage.site.redact(text)
-
-    def fall_back(self) -> bool:
-        agent = self.dispatch.role.agent
-        if agent.fallback_model is None or self.model is not self.dispatch.model:
-            return False
-        try:
-            self.model = self.stage.models.resolve(agent.fallback_model, agent.fallback_price)
-        except CallboardError as error:
-            self.journal.emit(Debug("fallback", explain(self, error)))
-            return False
-        self._memo_of = None
-        self._amend_log(model=self.model.name, credential_source=self.model.credential_source)
-        return self.model is not self.dispatch.model
-
-    async def steer(self) -> None:
-        journal, dispatch = self.journal, self.dispatch
-        if dispatch.compact:
-            dispatch.compact, self.compaction_due = False, True
-        if not self.asked and not dispatch.waiting():
-            return
-        calls = open_calls(journal.history)[0] if journal.turn_index else []
-        cycle, steering = await self._ask_both(calls)
-        if steering.nudge is not None:
-            self._cycle = cycle
-            journal.note(NUDGE_CODE, steering.nudge)
-        elif self._cycle and any(move(call) not in self._cycle for call in calls):
-            self._cycle = []
-        journal.progress.looping = bool(self._cycle)
-        if steering.messages:
-            self._hear(steering)
-        if (mode := dispatch.record.mode_in(self.ledger.info.mode)) != self.kit.mode.name:
-            await self._change_mode(mode)
 
     def may_continue(self) -> Ending | None:
         if self.stage.closing:
@@ -186,25 +132,6 @@ class RunSeat:
         else:
             return None
         return Ending("costCap", why, "budgetExceeded")
-
-    async def ready(self) -> bool:
-        dispatch = self.dispatch
-        if dispatch.gate is not None:
-            self.journal.emit(Debug("paused", "The run is paused."))
-            with self.journal.waiting(blocked=True):
-                await dispatch.gate
-            self.journal.emit(Debug("resumed", "The run goes on."))
-            return False
-        record = dispatch.record
-        if record.log.goal_id and not record.depth and WRAP_UP_SHARE <= self._spent_share() < 1:
-            self.journal.note("wrapUp", WRAP_UP, once=True)
-        if self._system is None:
-            await self._brief()
-        return True
-
-    async def may_finish(self) -> bool:
-        finished: bool = await self.conversation.ask(Finish(self.dispatch), None)
-        return finished
 
     async def _equip(self) -> None:
         def report(fault: str) -> None:
@@ -223,24 +150,16 @@ class RunSeat:
         record = self.dispatch.record
         return self.stage.kit(self.dispatch.role, mode, record.depth, record.finish)
 
-    async def _change_mode(self, mode: Mode) -> None:
-        self.kit = self._kit(mode)
-        self._system = self._memo_of = None
-        self._amend_log(mode=mode)
-        self.journal.emit(Debug("mode", f"The mode is now {mode}."))
-        if (closing := self.host.close()) is not None:
-            await closing
-
     def _amend_log(self, **changes: Any) -> None:
         record = self.dispatch.record
         self.dispatch.record = replace(record, log=replace(record.log, **changes))
 
-    async def _brief(self) -> None:
+    async def _sections(self) -> tuple[str, str]:
+        """The prompt's sections that stay the same from run to run, and those that vary."""
         info, record, wake = self.ledger.info, self.dispatch.record, self.wake
         stable = self.kit.stable_sections(await self.host.workplace.layout() if info.repos else "")
         task = record.delegation.prompt if record.delegation else wake.text if wake else ""
-        self._stable_chars = len(stable)
-        self._system = stable + await varying_sections(
+        return stable, await varying_sections(
             self.stage,
             info,
             record.log,
@@ -251,31 +170,14 @@ class RunSeat:
             self.journal.history,
         )
 
-    async def _ask_both(self, calls: list[ToolCall]) -> tuple[list[Move], Steering]:
-        """Ask the detector and then the queue, and both again if either restarts meanwhile."""
-        journal, record = self.journal, self.dispatch.record
-        heard_seq = journal.head.heard_seq if record.delegation is None else NO_MESSAGES
-        drain = Drain(journal.run_id, journal.turn_index, heard_seq, record.message_seq)
-        while True:
-            try:
-                cycle: list[Move] = []
-                if calls:
-                    cycle = await self.detector.ask(Observe(journal.turn_index, calls), None)
-                steering: Steering = await self.queue.ask(drain, None)
-                if not cycle or steering.nudge is not None:
-                    return cycle, steering
-            except ActorDied:
-                pass
-            await checkpoint()
-
-    def _hear(self, steering: Steering) -> None:
+    def _hear(self, messages: Sequence[Message]) -> None:
         journal, record = self.journal, self.dispatch.record
         metadata_seq = journal.head.metadata_seq
-        for message in steering.messages:
+        for message in messages:
             if record.log.agent in message.to and message.seq >= record.message_seq:
                 metadata_seq = message.seq if message.metadata else metadata_seq
                 if message.seq > record.message_seq:
                     journal.emit(Debug("steering", clip(message.text, 500)))
-        journal.hear(steering.messages, metadata_seq)
+        journal.hear(messages, metadata_seq)
         if self.kit.output is not None:
             journal.move_head(handed={}, notes=())  # That output answered an older question.

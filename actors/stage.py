@@ -140,4 +140,9 @@ class Stage:
     def cast(self, workspace: str, agent: str) -> tuple[Role, ResolvedModel]:
         """All that a run of this agent needs, or a `CallboardError` that says what is missing."""
         role = self.role(workspace, agent)
-        return role, self.models.resolve(role.agent.model, role.agent.price)
+        if role.agent.adapter == "harness" and role.agent.model is not None:
+            return role, self.models.resolve(role.agent.model, role.agent.price)
+        from callboard.adapters.catalog import locate, model_of
+
+        locate(role.agent, self.site.env)
+        return role, model_of(role.agent, self.models)

@@ -15,7 +15,6 @@ from callboard.domain.events import Debug, SandboxViolation, ToolResult
 from callboard.domain.runlog import AgentRunLog
 from callboard.domain.skill import Skill
 from callboard.domain.text import clip, scrub
-from callboard.domain.thread import open_calls
 from callboard.harness.context import Context
 from callboard.harness.memory import Memory
 from callboard.store.feeds import last_log
@@ -82,7 +81,7 @@ class ToolHost:
             info.name,
             seat.dispatch.role.agent.name,
             journal.run_id,
-            f"{seat.dispatch.record.chain_id}-{journal.turn_index}-{place}",
+            seat.call_id(place),
             source.metadata if source else NO_METADATA,
             seat.stage.deps,
             self,
@@ -105,12 +104,9 @@ class ToolHost:
         if get_ident() != self._loop_thread:
             self._seat.stage.system.post(partial(self.report, call_id, text))
             return
-        journal = self._seat.journal
-        calls, answered = open_calls(journal.history)
-        _, turn_index, place = call_id.split("-")
-        running = int(turn_index) == journal.turn_index and answered <= int(place) < len(calls)
-        if running and self._has_room():
-            journal.output(ToolResult(calls[int(place)].id, self._safe(text), partial=True))
+        running = self._seat.running_call(call_id)
+        if running is not None and self._has_room():
+            self._seat.journal.output(ToolResult(running, self._safe(text), partial=True))
 
     def close(self) -> Awaitable[None] | None:
         workplace, self._workplace = self._workplace, None

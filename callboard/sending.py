@@ -26,6 +26,8 @@ async def send(link: Link, shelf: Shelf, agent: str, draft: Draft) -> Run:
     if not draft.plain:
         role = stage.role(workspace, agent)
         command = parse_command(text, role.skills) if "/" in text else None
+        if command is not None and role.agent.adapter != "harness":
+            _refuse_if_harness_only(role, command)
         if command is not None and not command.skill and command.name in ("goal", "loop"):
             if role.agent.autonomous:
                 return await _goal(link, shelf, role, command, draft)
@@ -48,7 +50,10 @@ async def deliver(link: Link, shelf: Shelf, message: Send) -> Run:
     for agent in message.agents:
         role, model = link.stage.cast(shelf.keys.workspace.name, agent)
         capped = draft.max_cost_cents is not None or role.agent.max_cost_cents is not None
-        if capped and isinstance(role.agent.model, str) and not model.priced:
+        if capped and role.agent.model is None:
+            raise InvalidInput(f"A cost cap needs a price, so name the model of {agent!r}.")
+        outside = role.agent.adapter != "harness"
+        if capped and (outside or isinstance(role.agent.model, str)) and not model.priced:
             raise _needs_price("A cost cap", model.name)
     return Run(link, shelf, await link.deliver(shelf, message, repeatable=draft.key is not None))
 
@@ -113,6 +118,16 @@ async def _goal(link: Link, shelf: Shelf, role: Role, command: Command, draft: D
     )
     shelf.put_goal(also := shelf.batch(), goal)
     return await deliver(link, shelf, Send((agent,), goal.segment(draft), also))
+
+
+def _refuse_if_harness_only(role: Role, command: Command) -> None:
+    agent = role.agent
+    names = ("compact", "goal", "loop") if agent.autonomous else ("compact",)
+    if command.skill or command.name in names:
+        shown = f"/skill:{command.name:.80}" if command.skill else f"/{command.name}"
+        raise InvalidInput(
+            f"{shown} works only on the harness, and {agent.name!r} runs on {agent.adapter}."
+        )
 
 
 def _needs_price(what: str, model: str) -> InvalidInput:

@@ -19,6 +19,7 @@ from callboard.domain.text import scrub
 
 DEFAULT_WORKSPACE: Final = "default"
 
+AdapterName = Literal["harness", "claude-code", "acp"]
 MemoryScope = Literal["conversation", "agent", "workspace"]
 
 _NAMESPACE: Final = UUID("6f0d3c1e-5b7a-4e39-9a41-c2a8d07be5f3")
@@ -45,6 +46,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     name: str
     workspace: str = DEFAULT_WORKSPACE
+    adapter: AdapterName = "harness"
+    command: str | None = None
     system_prompt: str = ""
     role: str = ""
     persona: str = ""
@@ -75,6 +78,10 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             if not isinstance(text := getattr(self, field), str):
                 raise InvalidInput(f"An agent's {field} is text, not {type(text).__name__}.")
             force_setattr(self, field, scrub(text))
+        if self.adapter not in get_args(AdapterName):
+            raise InvalidInput(f"adapter is one of {', '.join(get_args(AdapterName))}.")
+        if self.command is not None and self.adapter == "harness":
+            raise InvalidInput("A command starts an outside agent. Give its adapter too.")
         if self.memory_scope not in get_args(MemoryScope):
             raise InvalidInput(f"memory_scope is one of {', '.join(get_args(MemoryScope))}.")
         check_range("max_subagents", self.max_subagents, 0, 16)
@@ -104,10 +111,11 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Agent(Profile, frozen=True, kw_only=True):
     """`model` is a name such as `anthropic:claude-sonnet-4-5`, or any `Model`.
 
+    With another `adapter`, `command` starts the program, which chooses the model if none is given.
     With `output`, a run delivers only if it ends with a value of that type.
     """
 
-    model: str | Model
+    model: str | Model | None = None
     fallback_model: str | Model | None = None
     tools: Sequence[Callable[..., Any] | str] = ()
     output: Any = None
@@ -116,6 +124,6 @@ class Agent(Profile, frozen=True, kw_only=True):
 class StoredAgent(Profile, frozen=True, kw_only=True):
     """An agent as the store keeps it: its model and tools are named."""
 
-    model: str
+    model: str | None = None
     fallback_model: str | None = None
     tools: tuple[str, ...] = ()

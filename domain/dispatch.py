@@ -114,7 +114,10 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Ending(Struct, frozen=True):
-    """Why a run is closing. `missing` names the deliverable that a finished run owes."""
+    """Why a run is closing. `missing` names the deliverable that a finished run owes.
+
+    If it `resumes`, a successor takes the work up at the cost of no attempt.
+    """
 
     reason: StopReason
     summary: str
@@ -123,6 +126,7 @@ class Ending(Struct, frozen=True):
     output: Any = None
     missing: str | None = None
     reply: str | None = None
+    resumes: bool = False
 
     @property
     def failed(self) -> bool:
@@ -130,7 +134,12 @@ class Ending(Struct, frozen=True):
 
 
 STOPPED: Final = Ending("stopped", "The run was stopped.")
-SHUT_DOWN: Final = Ending("shutdown", "The runtime closed. The work goes on at the next open.")
+SHUT_DOWN: Final = Ending(
+    "shutdown", "The runtime closed. The work goes on at the next open.", resumes=True
+)
+SET_ASIDE: Final = Ending(
+    "stopped", "A person took over or paused the run, so its program was stopped.", resumes=True
+)
 LOST: Final = Ending("crash", "The run was lost: its actor or its process died.", "processLost")
 
 
@@ -176,13 +185,13 @@ def barren_after(record: RunRecord, progress: Progress, ending: Ending) -> int:
     """How many runs in a row have now died without finishing a turn and its tools."""
     if progress.whole_turns:
         return 0
-    return record.barren + (ending.reason != "shutdown")
+    return record.barren + (not ending.resumes)
 
 
 def recovers(record: RunRecord, progress: Progress, ending: Ending) -> bool:
     if record.stop_requested:
         return False
-    if ending.reason == "shutdown":
+    if ending.resumes:
         return True
     transient = ending.family in ("processLost", "transientUpstream")
     return transient and barren_after(record, progress, ending) < MAX_BARREN_RUNS
@@ -201,6 +210,7 @@ def successor(
             workspace=log.workspace,
             conversation=log.conversation,
             agent=log.agent,
+            adapter=log.adapter,
             mode=log.mode,
             wake_reason="recovery",
             goal_id=log.goal_id,
@@ -209,11 +219,11 @@ def successor(
             started_at=at,
             spawned_by_run_id=log.spawned_by_run_id,
             parent_run_id=log.id,
-            attempt=log.attempt + (ending.reason != "shutdown"),
+            attempt=log.attempt + (not ending.resumes),
             continuation_summary=f"The run before this one ended after {turns}. {ending.summary}",
         ),
         spent_nanocents=record.spent_nanocents + progress.nanocents,
-        recoveries=record.recoveries + (ending.reason != "shutdown"),
+        recoveries=record.recoveries + (not ending.resumes),
         barren=barren_after(record, progress, ending),
         not_before=0,
     )

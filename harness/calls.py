@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from callboard.domain.deliverables import MAX_FINDINGS
 from callboard.domain.events import ToolCall, ToolResult
 from callboard.domain.thread import open_calls
+from callboard.harness.kit import Kit
 from callboard.harness.seat import Seat
+from callboard.store.journal import Journal
 
 MAX_PARALLEL_CALLS: Final = 16
 
@@ -95,7 +97,11 @@ async def _call_together(seat: Seat, admitted: dict[int, Admitted]) -> None:
 def _record(seat: Seat, call: Admitted, result: ToolResult) -> None:
     if (content := seat.redact(result.content)) is not result.content:
         result = replace(result, content=content)
-    kit, journal = seat.kit, seat.journal
+    seat.journal.answer(keep(seat.kit, seat.journal, call, result))
+
+
+def keep(kit: Kit, journal: Journal, call: Admitted, result: ToolResult) -> ToolResult:
+    """Keep what the call hands in, if anything, and return its final result."""
     if isinstance(call, ToolCall) and call.name in kit.kept and not result.is_error:
         earlier = [] if call.name == kit.required else journal.head.handed.get(call.name, [])
         if len(earlier) < MAX_FINDINGS:
@@ -103,4 +109,4 @@ def _record(seat: Seat, call: Admitted, result: ToolResult) -> None:
             journal.move_head(handed={**journal.head.handed, call.name: [*earlier, arguments]})
         else:
             result = ToolResult(call.id, f"Not kept: a run reports {MAX_FINDINGS} at most.", True)
-    journal.answer(result)
+    return result

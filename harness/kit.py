@@ -8,7 +8,7 @@ import msgspec
 from callboard.domain import prompt
 from callboard.domain.agent import Agent
 from callboard.domain.conversation import Finishing
-from callboard.domain.dispatch import MAX_SUBAGENT_DEPTH
+from callboard.domain.dispatch import MAX_SUBAGENT_DEPTH, Ending
 from callboard.domain.limits import plain_json
 from callboard.domain.modes import ModeProfile
 from callboard.domain.skill import Skill
@@ -61,7 +61,9 @@ class Kit:
         own += (builtin.get_messages, builtin.remember)
         if skills:
             own.append(builtin.use_skill)
-        if agent.max_subagents and depth < MAX_SUBAGENT_DEPTH:
+        if agent.adapter != "harness":
+            duties.append("Those are on the MCP server `callboard`. You have your own tools too.")
+        elif agent.max_subagents and depth < MAX_SUBAGENT_DEPTH:
             own.append(builtin.task)
         if finish is not None:
             own.append(builtin.complete_goal(finish.verify))
@@ -87,6 +89,17 @@ class Kit:
             text = prompt.stable_sections(self._agent, self.mode, self.specs, self._skills, layout)
             self._stable[layout] = text
         return text
+
+    def ending(self, reply: str, handed: Handed) -> Ending:
+        """How a run ends that stops with this reply."""
+        if self.required is not None and self.required not in handed:
+            if (arguments := self.output_in(reply)) is None:
+                return Ending("finished", reply, reply=reply, missing=f"a call to {self.required}")
+            handed = {self.required: [arguments]}
+        output = self.delivery(handed)
+        if not reply and self.output is not None:
+            reply = msgspec.json.encode(output).decode()
+        return Ending("finished", reply, output=output, reply=reply)
 
     def delivery(self, handed: Handed) -> Any:
         """The run's `output`, from what it has handed in."""

@@ -2,8 +2,6 @@
 
 from typing import Final
 
-import msgspec
-
 from callboard.domain.dispatch import SHUT_DOWN, Ending
 from callboard.domain.history import AssistantMessage
 from callboard.domain.model import ModelError
@@ -11,8 +9,9 @@ from callboard.domain.runlog import ErrorFamily
 from callboard.domain.thread import Withheld
 from callboard.harness.calls import answer_calls
 from callboard.harness.compaction import Gauge, compact, hopeless
-from callboard.harness.seat import Seat
+from callboard.harness.seat import Redacting, Seat
 from callboard.harness.turn import Bounded, explain, take_turn
+from callboard.store.journal import Journal
 
 MAX_COMPACTIONS_IN_A_ROW: Final = 2
 COMPACTED: Final = Ending("finished", "The history was compacted.")
@@ -52,7 +51,7 @@ async def work(seat: Seat) -> Ending:
         except Bounded as bounded:
             return bounded.ending
         except ModelError as error:
-            return _failure(seat, error)
+            return failure(seat, seat.journal, error)
 
 
 def _conclusion(seat: Seat) -> Ending | None:
@@ -67,26 +66,20 @@ def _conclusion(seat: Seat) -> Ending | None:
         text = last.text
     else:
         return None
-    if kit.required is not None and kit.required not in handed:
-        if (arguments := kit.output_in(text)) is not None:
-            handed = {kit.required: [arguments]}
-        elif journal.note("reminder", _reminder(kit.required), once=True):
-            return None
-        else:
-            return Ending("finished", text, reply=text, missing=f"a call to {kit.required}")
-    output = kit.delivery(handed)
-    if not text and kit.output is not None:
-        text = msgspec.json.encode(output).decode()
-    return Ending("finished", text, output=output, reply=text)
+    ending = kit.ending(text, handed)
+    if ending.missing and journal.note("reminder", _reminder(str(kit.required)), once=True):
+        return None
+    return ending
 
 
 def _reminder(tool: str) -> str:
     return f"[You have not called {tool}. Your work counts only if you do. Call it now.]"
 
 
-def _failure(seat: Seat, error: ModelError) -> Ending:
+def failure(seat: Redacting, journal: Journal, error: ModelError) -> Ending:
+    """How a run ends whose model has failed for good."""
     if error.kind == "rejected":
-        seat.journal.append(Withheld())
+        journal.append(Withheld())
     family: ErrorFamily = "transientUpstream" if error.kind == "transient" else "unknown"
     code = None if error.code is None else explain(seat, error.code)
     return Ending("error", explain(seat, error), family, code)

@@ -23,7 +23,12 @@ class Guard(Protocol):
     async def review(self, call: ToolCall, result: ToolResult, place: int) -> ToolResult: ...
 
 
-class Seat(Protocol):
+class Redacting(Protocol):
+    def redact(self, text: str) -> str:
+        """Take out every credential that the runtime holds."""
+
+
+class Seat(Redacting, Protocol):
     """The harness sets `in_tools` while calls run. `winding_down` tells it to start no more."""
 
     journal: Journal
@@ -52,9 +57,6 @@ class Seat(Protocol):
 
     def context(self, place: int) -> Context:
         """For the call at this place in the latest turn."""
-
-    def redact(self, text: str) -> str:
-        """Take out every credential that the runtime holds."""
 
     def fall_back(self) -> bool:
         """Change to the agent's fallback model, if it has one and is not yet using it."""

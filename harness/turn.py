@@ -14,7 +14,7 @@ from callboard.domain.history import AssistantMessage, Sealed, UserMessage
 from callboard.domain.limits import MAX_REPLY_CHARS, MAX_REPLY_PARTS, plain_json
 from callboard.domain.model import ModelError, Request
 from callboard.domain.text import clip, scrub
-from callboard.harness.seat import Seat
+from callboard.harness.seat import Redacting, Seat
 from callboard.supervision import Backoff
 
 RETRIES_BEFORE_FALLBACK: Final = 2
@@ -107,7 +107,7 @@ async def _call_model(seat: Seat, request: Callable[[], Request]) -> tuple[Parts
         await anyio.sleep(delay_s)
 
 
-def explain(seat: Seat, error: object) -> str:
+def explain(seat: Redacting, error: object) -> str:
     """An error's message, fit to be stored."""
     return clip(seat.redact(scrub(str(error))), 4_000)
 
@@ -162,14 +162,14 @@ def _add_whole(parts: Parts, part: object) -> None:
     if len(parts) >= MAX_REPLY_PARTS:
         raise ModelError(f"The reply has more than {MAX_REPLY_PARTS:,} parts.", "refused")
     if type(part) is ToolCall:
-        parts.append(ToolCall(scrub(part.id or ""), scrub(part.name), _storable(part.arguments)))
+        parts.append(ToolCall(scrub(part.id or ""), scrub(part.name), storable(part.arguments)))
     elif type(part) is Sealed:
         parts.append(Sealed(scrub(part.origin), scrub(part.data)))
     else:
         raise TypeError(f"a model yields Text, Thinking, ToolCall or Usage, not {part!r:.80}")
 
 
-def _storable(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
+def storable(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
     """Arguments that cannot be kept as an object are kept as text, and fail that one call."""
     try:
         plain = plain_json(arguments)

@@ -42,6 +42,11 @@ class Pipe:
             await anyio.wait_readable(self._file.fileno())
         return chunk
 
+    async def drain(self) -> None:
+        """Read to the end, and keep nothing."""
+        while await self.receive():
+            pass
+
     async def send(self, data: bytes) -> None:
         """Write all of `data`. Raises `BrokenPipeError` if the child no longer reads."""
         rest = memoryview(data)
@@ -82,6 +87,7 @@ class Child:
         except OSError as error:
             raise IsolationError(f"Could not start {argv[0]}: {error}") from error
         self.pid = process.pid
+        self.env = env
         self._pipes = [Pipe(f) for f in (process.stdout, process.stdin, process.stderr) if f]
         self.stdout = self._pipes[0]
         if interactive:

@@ -95,6 +95,9 @@ class Launcher:
                 gateway = await self._open_gateway(sandbox, routes, tasks)
                 port = gateway if isinstance(gateway, int) else bridge_port(self._ports)
                 variables |= self._gateway_variables(port, proxy=sandbox is not None)
+            if routes:  # Not the token: other users can read a command line.
+                url = {"CALLBOARD_GATEWAY_URL": variables["CALLBOARD_GATEWAY_URL"]}
+                argv = [environment.expand(word, url) for word in argv]
             variables |= {name: environment.expand(text, variables) for name, text in env.items()}
             loose = not (sandbox and sandbox.own_processes)
             if loose:

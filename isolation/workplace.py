@@ -118,6 +118,7 @@ class Workplace:
 
         It may also read `readable`. Each of `routes` is served at `$CALLBOARD_GATEWAY_URL/<key>/`
         to the bearer of `$CALLBOARD_GATEWAY_TOKEN`, and `env` may use both as `${NAME}`.
+        `argv` may use the first.
         """
         async with self._launcher.launch(
             argv,
@@ -129,6 +130,10 @@ class Workplace:
             routes=routes,
         ) as child:
             yield child
+
+    def state_file(self, name: str) -> Path:
+        """A place for one of the run's own files, which a child sees only if it is `readable`."""
+        return self._folders.state / name
 
     async def _start_directory(self) -> Path:
         if self._assignment.read_only and not self._site.sandboxed:

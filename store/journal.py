@@ -125,7 +125,9 @@ class Journal:
         self.length = 0 if newest is None else newest[0]
         self.head = Head() if newest is None else self.shelf.head(record.thread_id)
         if self.head.chain_id != record.chain_id:
-            self.head = Head(self.head.heard_seq, record.chain_id, self.length + 1)
+            self.head = Head(
+                self.head.heard_seq, record.chain_id, self.length + 1, session=self.head.session
+            )
         self.history: list[HistoryItem] = []
         self.turn_index = 0
         if newest is not None:
@@ -191,6 +193,10 @@ class Journal:
     def stall(self) -> None:
         self.progress.stalled = True
         self.touch()
+
+    def heard_from(self) -> None:
+        """An outside agent has said something, which need not be an event."""
+        self.output_at = self._ticker.clock()
 
     def touch(self) -> None:
         """Have whatever has changed stored soon."""

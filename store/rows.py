@@ -38,12 +38,25 @@ class Chunk(Struct, frozen=True, omit_defaults=True):
     done: bool = False
 
 
+class Session(Struct, frozen=True):
+    """An outside agent's own record of a thread, which only the same `program` can resume.
+
+    It has the entries up to `through`, and was last given the instructions with this digest.
+    """
+
+    program: str
+    id: str
+    through: int = 0
+    instructions: bytes = b""
+
+
 class Head(Struct, frozen=True, omit_defaults=True):
     """Where a thread stands.
 
     `heard_seq` is the newest message in it, so all later ones are its steering queue. The rest is
     about its latest chain of runs: its entries begin at `whole_from`, it has been given the
     one-time `notes` with these codes, and has `handed` these arguments to its deliverable tools.
+    An outside chain has used up `answers` approvals. The `session` outlasts chains.
     """
 
     heard_seq: int = 0
@@ -52,6 +65,8 @@ class Head(Struct, frozen=True, omit_defaults=True):
     metadata_seq: int = 0
     notes: tuple[str, ...] = ()
     handed: dict[str, list[dict[str, Any]]] = {}
+    answers: int = 0
+    session: Session | None = None
 
 
 class Fact(Struct, frozen=True, omit_defaults=True):

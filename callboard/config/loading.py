@@ -56,7 +56,8 @@ def imported(name: str, folder: Path) -> Any:
 def _agent(entry: AgentEntry, model: str | None, folder: Path) -> Agent:
     from callboard.harness.models import check_model_name
 
-    if (model := entry.model or model) is None:
+    model = entry.model or (model if entry.adapter == "harness" else None)
+    if model is None and entry.adapter == "harness":
         raise InvalidInput("It has no `model`.")
     for name in filter(None, (model, entry.fallback_model)):
         check_model_name(name)

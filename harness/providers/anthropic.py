@@ -34,7 +34,7 @@ _ADAPTIVE: Final = re.compile(r"claude-(?!3|[a-z]+-4(?![-.][6-9](?!\d)))")
 _BREAKPOINT: Final = {"type": "ephemeral"}
 
 
-def _blocks(text: str, attachments: tuple[Attachment, ...] = ()) -> list[Json]:
+def content_blocks(text: str, attachments: tuple[Attachment, ...] = ()) -> list[Json]:
     blocks: list[Json] = [
         {
             "type": "document" if is_pdf(attachment) else "image",
@@ -61,19 +61,19 @@ class _Transcript(Transcript):
         for result in results:
             inside = result.attachments
             if result.is_error:  # An error result holds text alone.
-                after += _blocks("", inside)
+                after += content_blocks("", inside)
                 inside = ()
             content.append(
                 {
                     "type": "tool_result",
                     "tool_use_id": result.id,
-                    "content": _blocks(result.content, inside) or _blocks(NO_OUTPUT),
+                    "content": content_blocks(result.content, inside) or content_blocks(NO_OUTPUT),
                     "is_error": result.is_error,
                 }
             )
         content += after
         for message in messages:
-            content += _blocks(message.text, message.attachments)
+            content += content_blocks(message.text, message.attachments)
         if recent:
             # The older of the two breakpoints is where the last request wrote the cache. The
             # server looks only 20 blocks back by itself, which one turn of many calls passes.
@@ -87,7 +87,7 @@ class _Transcript(Transcript):
         for part in parts:
             match part:
                 case Text():
-                    content += _blocks(part.text)
+                    content += content_blocks(part.text)
                 case Sealed():
                     content.append(msgspec.Raw(part.data))
                 case ToolCall(call_id, name, arguments):
@@ -255,7 +255,9 @@ class AnthropicMessages(HttpModel):
         max_tokens = settings.max_output_tokens or usual
         fields: Json = {"max_tokens": max_tokens}
         split = request.stable_chars
-        if system := _blocks(request.system[:split]) + _blocks(request.system[split:]):
+        if system := content_blocks(request.system[:split]) + content_blocks(
+            request.system[split:]
+        ):
             system[0]["cache_control"] = _BREAKPOINT
             fields["system"] = system
         if request.tools:

@@ -116,6 +116,9 @@ class HttpModel(ABC):
     def headers(self, credential: Credential | None) -> dict[str, str]:
         return {"authorization": f"Bearer {credential.secret}"} if credential else {}
 
+    def all_headers(self, credential: Credential | None) -> dict[str, str]:
+        return _HEADERS | self.headers(credential) | self._headers
+
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
         endpoint = self.endpoint
         idle_timeout_s = self._idle_timeout_s or endpoint.idle_timeout_s
@@ -128,13 +131,13 @@ class HttpModel(ABC):
             transcript = self._transcript(request)
             credential = await endpoint.credential()
             response = await endpoint.connections.post(
-                _HEADERS | self.headers(credential) | self._headers,
+                self.all_headers(credential),
                 self._body(request, transcript),
                 idle_timeout_s,
             )
             try:
                 if response.status != 200:
-                    raise await _read_error(response)
+                    raise await read_error(response)
                 reader = _Reader(reply, idle_timeout_s)
                 while chunk := await response.read():
                     reader.feed(chunk)
@@ -158,7 +161,7 @@ class HttpModel(ABC):
             if error.status == 429 and failure.kind == "transient":
                 endpoint.throttle.tighten(ticket, error.retry_after_s)
         except LinkError as error:
-            failure = self._failure(*self._describe(error, idle_timeout_s), credential)
+            failure = self._failure(*self.describe(error, idle_timeout_s), credential)
         except ModelError as error:
             failure = self._failure(str(error), error.code, credential, error.kind)
         finally:
@@ -205,6 +208,16 @@ class HttpModel(ABC):
         retry_after_s = error.retry_after_s
         if error.status in (400, 422) and kind != "tooLong" and self._adapt(error, request, sent):
             kind, retry_after_s = "transient", 0.0
+        return self.refusal(error, credential, kind, retry_after_s)
+
+    def refusal(
+        self,
+        error: ServerError,
+        credential: Credential | None,
+        kind: FailureKind,
+        retry_after_s: float | None = None,
+    ) -> ModelError:
+        """A server's error, in words that name the credential's source and never the secret."""
         message = f"error {error.status}: {error.message}"
         if error.status in (401, 403) and kind == "refused":
             whose = f"the credential from {credential.source}" if credential else "a call"
@@ -231,7 +244,7 @@ class HttpModel(ABC):
         self._restart(request, len(request.messages))
         return True
 
-    def _describe(self, error: LinkError, idle_timeout_s: float) -> tuple[str, str]:
+    def describe(self, error: LinkError, idle_timeout_s: float) -> tuple[str, str]:
         host = self.endpoint.url.netloc.decode()
         if isinstance(error, Silent):
             return f"{host} was silent for {idle_timeout_s:g} s.", "idleTimeout"
@@ -294,7 +307,7 @@ async def _drain(response: Response) -> None:
             pass
 
 
-async def _read_error(response: Response) -> ServerError:
+async def read_error(response: Response) -> ServerError:
     body = bytearray()
     with anyio.move_on_after(10), suppress(LinkError):
         while chunk := await response.read():

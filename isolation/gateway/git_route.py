@@ -109,7 +109,7 @@ class GitRoute:
         child = Child(["git", "http-backend"], env=env, cwd="/", interactive=True)
         async with child, task_group() as tasks:
             tasks.start_soon(_feed, wire, child.stdin)
-            tasks.start_soon(_drain, child.stderr)
+            tasks.start_soon(child.stderr.drain)
             output = b""
             while b"\r\n\r\n" not in output and (chunk := await child.stdout.receive()):
                 output += chunk
@@ -140,8 +140,3 @@ async def _feed(wire: Wire, pipe: Pipe) -> None:
         async for chunk in wire:
             await pipe.send(chunk)
     pipe.close()
-
-
-async def _drain(pipe: Pipe) -> None:
-    while await pipe.receive():
-        pass

@@ -101,6 +101,8 @@ class Gateway:
         target = request.target.decode("ascii", "replace")
         proxied = not target.startswith("/")
         shown = header(request, b"proxy-authorization" if proxied else b"authorization")
+        if not proxied and (key := header(request, b"x-api-key")):  # As Anthropic's clients do.
+            shown = b"Bearer " + key
         if not any(hmac.compare_digest(shown, accepted) for accepted in self._accepted):
             raise Refusal(407 if proxied else 401, "this is not the token of a live run.")
         prefix, _, rest = target[1:].partition("/")
