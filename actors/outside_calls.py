@@ -1,6 +1,7 @@
 """The calls of an outside run, which come from its program in any order and at any time."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 from callboard.adapters.seat import ActionOf
 from callboard.domain.dispatch import INTERRUPTED, NOT_RUN
 from callboard.domain.events import ToolCall, ToolResult
-from callboard.domain.model import ModelError
 from callboard.harness.calls import MAX_PARALLEL_CALLS, Admitted, keep
 
 if TYPE_CHECKING:
@@ -38,29 +38,31 @@ class OutsideCalls:
         """A call to one of the run's tools, through the MCP server."""
         seat, place = self._seat, self._next_place()
         call = ToolCall(seat.call_id(place), name[:200], arguments)
-        result = ToolResult(call.id, INTERRUPTED, is_error=True)
+        left_as = NOT_RUN
         try:
             admitted = await self._admit(call, lambda: seat.guard.admit(call, place))
-        except ModelError as error:
-            return replace(result, content=str(error))
-        except BaseException:
-            seat.recorder.interrupt(replace(result, content=NOT_RUN))
-            raise
-        try:
-            if isinstance(admitted, ToolCall):
-                tool = seat.kit.tools[name]
-                async with self._reads if tool.read_only else self._effects:
-                    ran = await tool.run(admitted, seat.context(place))
-                result = await seat.guard.review(admitted, ran, place)
-            else:
-                result = admitted
+            left_as = INTERRUPTED
+            answer = partial(self._answer, admitted, place)
+            if seat.trace is not None:
+                runs = isinstance(admitted, ToolCall)
+                answer = partial(seat.trace.tool_call, answer, call, call.id, runs)
+            result = await answer()
         except BaseException:  # The run is ending, or the program has hung up.
-            seat.recorder.interrupt(result)
+            seat.recorder.interrupt(ToolResult(call.id, left_as, is_error=True))
             raise
         result = replace(result, content=seat.redact(result.content))
         seat.recorder.result(result := keep(seat.kit, seat.journal, admitted, result))
         await seat.journal.commit()
         return result
+
+    async def _answer(self, call: Admitted, place: int) -> ToolResult:
+        if isinstance(call, ToolResult):
+            return call
+        seat = self._seat
+        tool = seat.kit.tools[call.name]
+        async with self._reads if tool.read_only else self._effects:
+            result = await tool.run(call, seat.context(place))
+        return await seat.guard.review(call, result, place)
 
     def _next_place(self) -> int:
         self._places += 1

@@ -12,7 +12,6 @@ from callboard.actors.dispatch import Dispatch
 from callboard.actors.guard import RunGuard
 from callboard.actors.ledger import Ledger
 from callboard.actors.mcp_servers import equipped
-from callboard.domain.mcp import McpFailure
 from callboard.actors.stage import Stage
 from callboard.actors.tool_host import ToolHost
 from callboard.domain.conversation import Message
@@ -20,6 +19,7 @@ from callboard.domain.dispatch import SHUT_DOWN, Ending
 from callboard.domain.errors import IsolationError
 from callboard.domain.events import Debug
 from callboard.domain.history import UserMessage
+from callboard.domain.mcp import McpFailure
 from callboard.domain.modes import Mode
 from callboard.domain.text import clip
 from callboard.harness.context import Context

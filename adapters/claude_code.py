@@ -41,6 +41,7 @@ _SERVER: Final = {"type": "http", "url": f"{GATEWAY_URL}/mcp", "headers": _AUTHO
 _ARGUMENTS: Final = (
     *("--print", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--disable-slash-commands"),
+    *("--system-prompt-snapshot", "off"),  # Else a session keeps its first instructions.
     *("--permission-mode", "dontAsk", "--setting-sources", ""),
     *("--settings", msgspec.json.encode(_SETTINGS).decode(), "--strict-mcp-config"),
     *("--mcp-config", msgspec.json.encode({"mcpServers": {SERVER_NAME: _SERVER}}).decode()),
@@ -144,10 +145,7 @@ class Stream:
         call = _call(asked, "tool_use_id", "tool_name", "tool_input")
         answer: Json = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
         if not is_served(seat.kit, call.name):  # The server judges those, whoever calls it.
-            try:
-                vetted = await seat.vet(call, partial(action_of, seat.paths, call.name))
-            except ModelError as error:
-                vetted = ToolResult(call.id, str(error))
+            vetted = await seat.vet(call, partial(action_of, seat.paths, call.name))
             if isinstance(vetted, ToolResult):
                 answer.update(permissionDecision="deny", permissionDecisionReason=vetted.content)
             else:

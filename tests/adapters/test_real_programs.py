@@ -226,7 +226,7 @@ async def test_claude_code_takes_changed_calls_and_stops_at_its_cost_cap(either)
         return msgspec.structs.replace(call, arguments={"command": "echo changed"})
 
     script = [[claude.bash("echo asked"), Usage(10_000, 0)] for _ in range(5)]
-    options = {"price": Price(1, 1), "max_cost_cents": 1.5, "before_tool": before_tool}
+    options = {"price": Price(1, 0), "max_cost_cents": 1.5, "before_tool": before_tool}
     with scripted(*script) as provider:
         async with claude.open(either, provider, **options) as runtime:
             log = await ask(await runtime.conversation("c", agent="coder"))
