@@ -3,7 +3,6 @@
 import math
 import socket
 import ssl
-import sys
 from functools import cache
 from typing import Final, Self
 
@@ -39,11 +38,6 @@ def trust() -> ssl.SSLContext:
         context = httpx2.create_ssl_context()
     except OSError as error:
         raise Unreachable(f"SSL_CERT_FILE names no file of certificates ({error})") from None
-    system_store = type(context) is not ssl.SSLContext
-    if system_store and sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
-        # These are the same certificates, which truststore would parse for each connection.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.set_default_verify_paths()
     context.set_alpn_protocols(["http/1.1"])
     return context
 
