@@ -1,5 +1,6 @@
 """Sorted bytes on a disk. Everything above this file also runs on a simulated one."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final, Protocol
@@ -12,6 +13,7 @@ from callboard.domain.errors import StoreError
 MAP_BYTES: Final = 2**40
 PAGE_BYTES: Final = 2**20
 READERS: Final = 1024
+LOCK_FILE_BYTES: Final = (READERS + 2) * 64
 COMMITS_BETWEEN_SWEEPS: Final = 256
 
 Changes = Mapping[bytes, bytes | None]
@@ -37,11 +39,14 @@ class LmdbDisk:
         self._path = path
         self._commits = 0
         try:
+            if not read_only:
+                path.mkdir(mode=0o700, exist_ok=True)
+            _reserve(path / "lock.mdb")
             self._env = lmdb.open(
                 str(path),
                 map_size=MAP_BYTES,
                 readonly=read_only,
-                create=not read_only,
+                create=False,
                 mode=0o700,
                 max_readers=READERS,
                 readahead=False,
@@ -95,3 +100,11 @@ class LmdbDisk:
 
     def close(self) -> None:
         self._env.close()
+
+
+def _reserve(lock: Path) -> None:
+    """LMDB would map a sparse lock file, and on a full disk its first write there is SIGBUS."""
+    missing = LOCK_FILE_BYTES - (lock.stat().st_size if lock.exists() else 0)
+    if missing > 0 and os.access(lock.parent, os.W_OK):
+        with open(os.open(lock, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+            file.write(bytes(missing))

@@ -104,7 +104,6 @@ async def test_on_a_full_disk_the_store_reads_and_a_copy_fails_without_harm(volu
     assert maintenance.backup(data, tmp_path / "elsewhere").rows == len(before)
 
 
-@pytest.mark.xfail(strict=True, reason="LMDB maps a sparse lock file, which gives SIGBUS.")
 async def test_a_new_or_restored_store_on_a_full_disk_is_an_error_and_no_crash(volume):
     async with opening(volume, []) as runtime:
         await ask(await runtime.conversation("c"))
