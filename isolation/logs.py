@@ -13,6 +13,7 @@ LOGGERS: Final = (
     "callboard.skills",
     "callboard.supervision",
     "callboard.tools",
+    "callboard.work",
 )
 
 
