@@ -1,5 +1,7 @@
 """The budget actor: it adds up each agent's month, and says when a threshold is crossed."""
 
+from msgspec.structs import replace
+
 from callboard.actors.reaction import Reaction
 from callboard.domain.budget import Spend, charged, month_of
 from callboard.domain.published import AgentRunCompleted, BudgetThresholdCrossed, DomainEvent
@@ -24,7 +26,7 @@ class BudgetKeeper(Reaction):
             before = spends.get(key) or catalog.spend(event.agent, month)
             cap_cents, warning_share = self.stage.budget_of(event.workspace, event.agent)
             after = charged(before, event.own_nanocents, cap_cents, warning_share, event.at)
-            spends[key] = after
+            spends[key] = replace(after, agent=event.agent)
             for incident in after.incidents[len(before.incidents) :]:
                 batch.publish(
                     BudgetThresholdCrossed(

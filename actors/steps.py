@@ -110,7 +110,11 @@ class StepRunner(Alarm):
 def can_run(stage: Stage, due: Due) -> bool:
     """A Python step waits for an open that declares its pipeline."""
     flow = Flow.running(Change(stage, due.workspace), due.row_id)
-    return flow is not None and (
-        due.step in flow.record.resting
-        or (due.workspace, flow.record.run.pipeline, due.step) in stage.office.functions
+    return (
+        flow is not None
+        and stage.recovers(flow.record.cause.root)
+        and (
+            due.step in flow.record.resting
+            or (due.workspace, flow.record.run.pipeline, due.step) in stage.office.functions
+        )
     )

@@ -14,7 +14,7 @@ from callboard.domain.subscription import DeadLetter, Subscription
 from callboard.store import keys, rows
 from callboard.store.batch import Batch
 from callboard.store.board import DEAD_LETTERS
-from callboard.supervision import Actor, Ask, Backoff, Child
+from callboard.supervision import Actor, Ask, Backoff, Child, Exited
 
 BACKOFF: Final = Backoff(0.25, 30)
 
@@ -27,7 +27,7 @@ def cursor_key(name: str) -> bytes:
     return keys.CURSORS + b"subscriber:" + keys.digest(name)
 
 
-class Subscribers(Actor[Refresh]):
+class Subscribers(Actor[Refresh | Exited]):
     """Keeps a child for each subscription."""
 
     name = "subscribers"
@@ -40,12 +40,14 @@ class Subscribers(Actor[Refresh]):
         self._stage.reactions[self.name] = self.ref
         self.receive(Refresh())
 
-    def receive(self, message: Refresh) -> None:
+    def receive(self, message: Refresh | Exited) -> None:
         for child in self.children:
-            child.tell(message)
+            if child.alive:
+                child.tell(Refresh())
         for name in self._stage.office.subscriptions:
             if self.child(name) is None:
-                self.spawn(Child(name, partial(Subscriber, self._stage, name)))
+                make = partial(Subscriber, self._stage, name)
+                self.watch(self.spawn(Child(name, make, "transient")))
 
 
 class Subscriber(Actor[Any]):
@@ -62,12 +64,13 @@ class Subscriber(Actor[Any]):
 
     def receive(self, message: Refresh) -> None:
         wanted = self._stage.office.subscriptions.get(self._name)
-        if wanted is not self._subscription:
+        if wanted is None:
+            self.stop()
+        elif wanted is not self._subscription:
             if self._following is not None:
                 self._following.cancel()
             self._subscription = wanted
-            if wanted is not None:
-                self._following = self.start_task(partial(self._follow, wanted))
+            self._following = self.start_task(partial(self._follow, wanted))
 
     async def _follow(self, subscription: Subscription) -> None:
         stage, store, key = self._stage, self._stage.store, cursor_key(self._name)

@@ -102,7 +102,7 @@ class Usher(Actor[Any]):
             return False
         key, summons = row[0], SUMMONS.decode(row[1])
         shelf = conversation_of(board.catalog, summons)
-        if not stage.recovers(summons.cause.root) and not (shelf and stage.recovers(shelf.id)):
+        if not is_wanted(stage, summons, shelf):
             return False
         change = Change(stage, line.workspace)
         if change.read(key, SUMMONS) is None:  # It is being withdrawn.
@@ -136,6 +136,11 @@ def owed_lines(stage: Stage) -> dict[Line, None]:
     start = len(OWED) + 16
     owed = stage.store.scan(OWED)
     return {Line(rows.TEXT.decode(name), key[start : start + 32]): None for key, name in owed}
+
+
+def is_wanted(stage: Stage, summons: Summons, shelf: Shelf | None) -> bool:
+    """Whether its chain of work or its conversation is among those being recovered."""
+    return stage.recovers(summons.cause.root) or (shelf is not None and stage.recovers(shelf.id))
 
 
 def conversation_of(catalog: Catalog, summons: Summons) -> Shelf | None:

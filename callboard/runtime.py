@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,7 +24,6 @@ from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.budget import BudgetPolicy
 from callboard.domain.errors import (
     CallboardError,
-    NotFound,
     RuntimeClosed,
     StoreError,
 )
@@ -37,18 +35,18 @@ from callboard.domain.published import DomainEvent
 from callboard.domain.telemetry import Telemetry
 from callboard.feed import Feed
 from callboard.harness.models import Models
-from callboard.holds import Held, held
+from callboard.holds import Held
 from callboard.isolation.logs import masked_logs
 from callboard.isolation.site import IsolationSettings, Site
 from callboard.link import Link
 from callboard.machine import Machine
-from callboard.store.catalog import active_goals, open_runs, workspace_names
+from callboard.store.catalog import workspace_names
 from callboard.store.feeds import OutboxFeed
 from callboard.store.journal import Ticker
 from callboard.store.keys import OUTBOX
 from callboard.store.store import Store
 from callboard.supervision import ActorError, Child, Promise, Snapshot, log_crash
-from callboard.work.settling import heard, work_settled
+from callboard.work.settling import all_settled, heard
 from callboard.work.subscriptions import Subscriptions
 from callboard.workspace import Workspace
 
@@ -165,29 +163,7 @@ class Runtime(Workspace, Subscriptions):
         key, a takeover or a pause.
         """
         await self._link.ask(Recover())
-        stage = self._stage
-        while True:
-            stuck = await self._runs_settled()
-            if await work_settled(stage, stuck):
-                marked = chain(open_runs(stage.store), active_goals(stage.store))
-                if all(shelf.id in stuck and held(stage, shelf) for shelf, _ in marked):
-                    return [each for found in stuck.values() for each in found]
-
-    async def _runs_settled(self) -> dict[str, Held]:
-        store = self._stage.store
-        while True:
-            stuck: dict[str, Held] = {}
-            waited = False
-            for shelf, _ in chain(open_runs(store), active_goals(store)):
-                with suppress(NotFound):
-                    while shelf.id not in stuck and shelf.busy():
-                        if found := held(self._stage, shelf):
-                            stuck[shelf.id] = found
-                        else:
-                            await store.bells.wait(shelf.keys.open_runs)
-                waited = waited or shelf.id not in stuck
-            if not waited:
-                return stuck
+        return await all_settled(self._stage)
 
     async def describe(self) -> str:
         """The start-up line: the sandbox and the worktree backend."""

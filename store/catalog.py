@@ -80,7 +80,7 @@ class Catalog:
         return None if approval is None else (shelf, approval)
 
     def spend(self, agent: str, month: str) -> Spend:
-        return self.store.get(self.keys.spend(agent, month), rows.SPEND) or Spend(agent=agent)
+        return self.store.get(self.keys.spend(agent, month), rows.SPEND) or Spend()
 
 
 def workspace_names(store: Store) -> list[str]:

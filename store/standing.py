@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from callboard.domain.budget import Budget
+from callboard.domain.budget import Budget, standing
 from callboard.domain.presence import Presence, activity
 from callboard.domain.runlog import AgentRunLog
 from callboard.store import rows
@@ -35,3 +35,17 @@ def presence_of(catalog: Catalog, budgets: Sequence[Budget]) -> list[Presence]:
             )
         )
     return found
+
+
+def stored_budgets(catalog: Catalog, month: str) -> list[Budget]:
+    """Of each agent that has run or spent, by name, with the cap that it had when it last spent."""
+    store, prefix = catalog.store, catalog.keys.prefix
+    names = {rows.SPEND.decode(value).agent for _, value in store.scan(prefix + b"s")}
+    by_agent, start = prefix + b"a", b""
+    while (row := store.first(by_agent, start)) is not None:
+        shelf = catalog.shelf(rows.TEXT.decode(row[1]))
+        if record := store.get(shelf.keys.runs + row[0][-16:], rows.RUN):
+            names.add(record.log.agent)
+        start = row[0][len(by_agent) : -16] + b"\xff" * 17  # Past all of this agent's runs.
+    spends = {name: catalog.spend(name, month) for name in sorted(names) if name}
+    return [standing(name, month, spend, spend.cap_cents) for name, spend in spends.items()]

@@ -16,7 +16,7 @@ AT_A_TIME = 50
 SCRIPT = Script(tool_turns=4, deltas_per_turn=20)
 
 
-async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
+async def probe(driver: ModuleType, data: Path, seconds: float, prefix: str = "run") -> Figures:
     names = count()
 
     async def runs_per_s(callers: int, seconds: float) -> float:
@@ -25,7 +25,7 @@ async def probe(driver: ModuleType, data: Path, seconds: float) -> Figures:
         async def caller() -> None:
             nonlocal finished
             while perf_counter() < began + seconds:
-                await SCRIPT.play(run, f"run-{next(names)}")
+                await SCRIPT.play(run, f"{prefix}-{next(names)}")
                 finished += 1
 
         began = perf_counter()

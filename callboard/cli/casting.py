@@ -26,6 +26,7 @@ from callboard.harness.models import Models, check_model_name
 from callboard.isolation.site import IsolationSettings, Site
 from callboard.runtime import Runtime
 
+JOINED: Final = ("agents", "rules", "pipelines", "budget_policies")
 NO_MODEL: Final = "openai:unset"  # For the commands that call none.
 
 
@@ -43,7 +44,7 @@ def declared(setup: Setup, leave: Leave, workspace: str) -> Config:
     config = _from_file(setup) if setup.config else Config({})
     options = dict(config.options)
     for key, value in (_from_app(*setup.app) if setup.app else {}).items():
-        options[key] = [*options.get(key, ()), *value] if key in ("agents", "rules") else value
+        options[key] = [*options.get(key, ()), *value] if key in JOINED else value
     agents = []
     for agent in options.get("agents", ()):
         if not isinstance(agent, Agent):
@@ -52,6 +53,13 @@ def declared(setup: Setup, leave: Leave, workspace: str) -> Config:
             agent = replace(agent, workspace=workspace)
         agents.append(coder.as_coder(agent) if agent.name == coder.NAME else agent)
     options["agents"] = agents
+    for key in ("pipelines", "budget_policies"):
+        options[key] = [
+            replace(each, workspace=workspace)
+            if getattr(each, "workspace", None) == DEFAULT_WORKSPACE
+            else each
+            for each in options.get(key, ())
+        ]
     rules = options.get("rules", ())
     denials = [rule for rule in rules if rule.decision == "deny"]
     allowed = [Rule("allow", effect) for effect in leave.allow]

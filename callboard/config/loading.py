@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec.structs import asdict
 
 from callboard.config.document import Document, read_document
 from callboard.config.schema import AgentEntry
+from callboard.config.work import pipeline_of
 from callboard.domain.agent import Agent
 from callboard.domain.errors import InvalidInput
 from callboard.domain.repo import Repo
@@ -40,7 +42,13 @@ def realise(document: Document, model: str | None) -> Config:
             agents.append(_agent(entry, model, document.path.parent))
         except InvalidInput as error:
             raise InvalidInput(f"{document.path}, in agents.{entry.name}: {error}") from error
-    return Config(options | {"agents": agents}, repos)
+    pipelines, load = [], partial(imported, folder=document.path.parent)
+    for each in document.sections.pipelines:
+        try:
+            pipelines.append(pipeline_of(each, repos, load))
+        except InvalidInput as error:
+            raise InvalidInput(f"{document.path}, in pipelines.{each.name}: {error}") from error
+    return Config(options | {"agents": agents, "pipelines": pipelines}, repos)
 
 
 def imported(name: str, folder: Path) -> Any:
@@ -75,8 +83,15 @@ def _tools(name: str, folder: Path) -> list[Any]:
             raise InvalidInput(f"{name} is not a function or a list of them.")
         return tools
     from callboard.harness.coding import coding_tools
+    from callboard.harness.work_tools import follow_up_tools, ticket_tools
 
-    known = {tool.spec.name: [tool] for tool in coding_tools} | {"coding_tools": [*coding_tools]}
+    sets = {
+        "coding_tools": coding_tools,
+        "ticket_tools": ticket_tools,
+        "follow_up_tools": follow_up_tools,
+    }
+    known = {tool.spec.name: [tool] for tools in sets.values() for tool in tools}
+    known |= {name: list(tools) for name, tools in sets.items()}
     if name not in known:
         raise InvalidInput(
             f"There is no tool {name!r:.80}. Write module:attribute, or one of {', '.join(known)}."

@@ -9,7 +9,9 @@ from typing import Final
 
 from msgspec import Struct
 
+from callboard.config.work import PipelineEntry
 from callboard.domain.agent import Profile
+from callboard.domain.budget import BudgetPolicy
 from callboard.domain.limits import Limits
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule
@@ -42,6 +44,8 @@ class Sections(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agents: tuple[AgentEntry, ...] = ()
     repos: tuple[Repo, ...] = ()
     rules: tuple[Rule, ...] = ()
+    pipelines: tuple[PipelineEntry, ...] = ()
+    budget_policies: tuple[BudgetPolicy, ...] = ()
     limits: Limits | None = None
     isolation: IsolationSettings | None = None
     recall: bool | str | None = None

@@ -1,6 +1,8 @@
-"""Waiting for what is owed: effects of closed runs, wakes, and steps that are due."""
+"""Waiting for what is owed: open runs, the effects of closed ones, wakes and due steps."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from itertools import chain
 
 from callboard.actors.alarm import due_by
 from callboard.actors.change import WORK, Change
@@ -9,10 +11,12 @@ from callboard.actors.stage import Stage
 from callboard.actors.steps import can_run
 from callboard.actors.subscribers import cursor_key
 from callboard.actors.tree import REACTIONS
-from callboard.actors.usher import conversation_of, owed_lines
+from callboard.actors.usher import conversation_of, is_wanted, owed_lines
+from callboard.domain.errors import NotFound
+from callboard.holds import Held, held
 from callboard.store import keys
-from callboard.store.board import FOLLOW_UPS_DUE, OWED, STEPS_DUE, SUMMONS, Board
-from callboard.store.catalog import Catalog, open_runs
+from callboard.store.board import FOLLOW_UPS, FOLLOW_UPS_DUE, OWED, STEPS_DUE, SUMMONS, Board
+from callboard.store.catalog import Catalog, active_goals, open_runs
 from callboard.store.rows import NUMBER
 from callboard.store.shelf import Shelf
 
@@ -42,63 +46,64 @@ async def conversation_settled(stage: Stage, shelf: Shelf, name: str) -> None:
             return
 
 
-async def work_settled(stage: Stage, stuck: Container[str]) -> bool:
-    """Whether nothing is owed but to the `stuck` conversations. If not, it waits for a change.
-
-    When it says so, no commit is under way, and so what the caller reads next is of one moment.
-    """
+async def all_settled(stage: Stage) -> Held:
+    """Wait for all that is being recovered. Return the runs that cannot start."""
     store = stage.store
-    seq = await heard(stage)
-    for name in list(stage.office.subscriptions):
-        while name in stage.office.subscriptions and not _has_read(stage, name, seq):
-            await store.bells.wait(cursor_key(name))
-    if not store.settled().settled:
-        await store.settled()
-        return False
-    if store.last_number(keys.OUTBOX) != seq:
-        return False
-    if _owes_wake(stage, stuck):
-        # A run that is in its way may yet turn out to be stuck, which the caller finds out.
-        if not _runs_beside(stage, stuck):
+    while True:
+        stuck = await _runs_settled(stage)
+        seq = await heard(stage)
+        for name in list(stage.office.subscriptions):
+            cursor = cursor_key(name)
+            while name in stage.office.subscriptions and (store.get(cursor, NUMBER) or 0) < seq:
+                await store.bells.wait(cursor)
+        # Work passes from table to table, so only a view with no commit under way proves anything.
+        if not store.settled().settled:
+            await store.settled()
+        elif store.last_number(keys.OUTBOX) == seq and all(
+            shelf.id in stuck and held(stage, shelf) for shelf in _busy(stage)
+        ):
+            if not _owes_wake(stage, stuck) and not _has_due(stage):
+                return [each for found in stuck.values() for each in found]
             await store.bells.wait(WORK)
-        return False
-    steps = (due for due in due_by(stage, STEPS_DUE, None) if can_run(stage, due))
-    if any(steps) or any(due_by(stage, FOLLOW_UPS_DUE, stage.system.source.now())):
-        await store.bells.wait(WORK)
-        return False
-    return True
 
 
 async def erase_work(stage: Stage, workspace: str) -> None:
     """Nothing is written for the workspace until that is on disk."""
     stage.office.dropping.append(workspace)
     try:
-        await _drop(stage, workspace)
+        await stage.store.settled()
+        change = Change(stage, workspace)
+        batch, owed = change.batch, OWED + change.prefix
+        batch.drop(change.prefix + b"W")
+        batch.drop(owed)
+        batch.bells += (key[: len(owed) + 16] for key, _ in stage.store.scan(owed))
+        for due in due_by(stage, STEPS_DUE, None):
+            if due.workspace == workspace:
+                batch.delete(due.key)
+        await change.submit()
     finally:
         stage.office.dropping.remove(workspace)
 
 
-async def _drop(stage: Stage, workspace: str) -> None:
-    change = Change(stage, workspace)
-    change.batch.drop(change.prefix + b"W")
-    change.batch.drop(OWED + change.prefix)
-    await stage.store.settled()
-    for due in due_by(stage, STEPS_DUE, None):
-        if due.workspace == workspace:
-            change.batch.delete(due.key)
-    change.batch.bells += (
-        STEPS_DUE,
-        *(OWED + change.prefix + line.key[:16] for line in owed_lines(stage)),
-    )
-    await change.submit()
+def _busy(stage: Stage) -> Iterator[Shelf]:
+    marked = chain(open_runs(stage.store), active_goals(stage.store))
+    return (shelf for shelf, _ in marked if stage.recovers(shelf.id))
 
 
-def _has_read(stage: Stage, name: str, seq: int) -> bool:
-    return (stage.store.get(cursor_key(name), NUMBER) or 0) >= seq
-
-
-def _runs_beside(stage: Stage, stuck: Container[str]) -> bool:
-    return any(shelf.id not in stuck for shelf, _ in open_runs(stage.store))
+async def _runs_settled(stage: Stage) -> dict[str, Held]:
+    while True:
+        stuck: dict[str, Held] = {}
+        waited = False
+        for shelf in _busy(stage):
+            with suppress(NotFound):
+                while shelf.id not in stuck and shelf.busy():
+                    if found := held(stage, shelf):
+                        stuck[shelf.id] = found
+                    else:
+                        await stage.store.bells.wait(shelf.keys.open_runs)
+            waited = waited or shelf.id not in stuck
+        if not waited:
+            return stuck
 
 
 def _owes_wake(stage: Stage, stuck: Container[str]) -> bool:
@@ -107,6 +112,18 @@ def _owes_wake(stage: Stage, stuck: Container[str]) -> bool:
         if (row := stage.store.first(board.summons_key(line.key))) is not None:
             summons = SUMMONS.decode(row[1])
             shelf = conversation_of(board.catalog, summons)
-            if summons.stops or shelf is None or shelf.id not in stuck:
+            waits = shelf is not None and shelf.id in stuck and not summons.stops
+            if waits and shelf is not None:  # Only behind a run of its own agent.
+                agents = (shelf.run(run_id).log.agent for run_id in shelf.open_run_ids())
+                waits = summons.seat.agent in agents
+            if not waits and is_wanted(stage, summons, shelf):
                 return True
     return False
+
+
+def _has_due(stage: Stage) -> bool:
+    for due in due_by(stage, FOLLOW_UPS_DUE, stage.system.source.now()):
+        shelf = Board(Catalog(stage.store, due.workspace)).owner(FOLLOW_UPS, due.row_id)
+        if shelf is not None and stage.recovers(shelf.id):
+            return True
+    return any(can_run(stage, due) for due in due_by(stage, STEPS_DUE, None))

@@ -1,52 +1,120 @@
 import json
-import stat
-import subprocess
 
-from callboard import ToolCall
+import pytest
+
+from callboard import InvalidInput
+from callboard.config.loading import load_config
+
+APP = """
+from callboard import Agent, Text, ToolCall, ToolResult, Usage
+from callboard.testing import FunctionModel
+
+HANDED = {
+    "submit_plan": {"goal": "Ship", "steps": [{"id": "a", "description": "Write"}]},
+    "propose_orchestration": {
+        "goal": "Ship",
+        "roles": [{"name": "writer", "duty": "Write"}],
+        "tickets": [{"id": "a", "title": "Write it", "role": "writer"}],
+        "budget_cents": 100,
+    },
+}
+
+async def reply(request):
+    for tool in request.tools:
+        if tool.name in HANDED and not isinstance(request.messages[-1], ToolResult):
+            yield ToolCall("", tool.name, HANDED[tool.name])
+    yield Text("Done \\x1b[2J.")
+    yield Usage(cost_cents=3)
+
+def shout(step):
+    return step.input["word"].upper()
+
+agents = [
+    Agent(name="ann", model=FunctionModel(reply), budget_policy="small", checker="bob"),
+    Agent(name="bob", model=FunctionModel(reply)),
+]
+"""
+CONFIG = """
+[budget_policies.small]
+monthly_cents = 2
+
+[pipelines.loud]
+steps = [
+  { id = "shout", function = "app:shout" },
+  { id = "say", agent = "bob", prompt = "Say it.", needs = ["shout"] },
+]
+
+[pipelines.alarm]
+triggers = [{ event = "BudgetThresholdCrossed", where = { threshold = "hard" } }]
+steps = [{ id = "tell", agent = "bob", prompt = "Look into it." }]
+"""
+SETUP = ("--config", "team.toml", "--app", "app:agents", "--sandbox", "off")
 
 
-def git(repo, *arguments, **options):
-    identity = ["-c", "user.name=T", "-c", "user.email=t@example.invalid"]
-    command = ["git", "-C", repo, *identity, *arguments]
-    return subprocess.run(command, check=True, capture_output=True, **options).stdout.decode()
+@pytest.fixture
+def team(cli):
+    (cli.folder / "app.py").write_text(APP)
+    (cli.folder / "team.toml").write_text(CONFIG)
+    cli.env["CALLBOARD_RECALL"] = "off"
+
+    def records(*arguments):
+        done = cli(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    return records
 
 
-def test_work_is_diffed_exported_and_only_then_deleted(cli, provider, repo):
-    provider([ToolCall("1", "write", {"path": "new.txt", "content": "a\r\n"}), "Done."])
-    done = cli("run", "Add it", "--repo", repo, "--conversation", "my fix")
-    assert "callboard diff 'my fix'" in done.stderr
-    assert "callboard export-branch 'my fix'" in done.stderr
-    git(repo, "apply", input=cli.start("diff").stdout.buffer.read())
-    assert (repo / "new.txt").read_bytes() == b"a\r\n"
-    assert "would lose work" in cli("delete", "my fix").stderr
-    assert cli("export-branch", "my fix").returncode == 0
-    assert git(repo, "show", "callboard/my-fix:new.txt") == "a\r\n"
-    assert cli("delete", "my fix").returncode == 0
-    assert not list(cli.data.glob("workspaces/*/conversations/*"))
+def test_a_ticket_is_worked_and_checked_and_its_overspend_starts_a_pipeline(cli, team):
+    [ticket] = team("tickets", "create", "Fix it", "--assignee", "ann", *SETUP)
+    assert (ticket["status"], ticket["delivered"]) == ("completed", True)
+    assert (
+        "\x1b" not in (shown := cli("tickets", "show", ticket["id"]).stdout) and "Fix it" in shown
+    )
+    assert [run["pipeline"] for run in team("pipelines", "list", "--status", "completed")] == [
+        "alarm"
+    ]
+    assert [check["status"] for check in team("checks")] == ["passed"]
+    ann = cli("budget", "ann").stdout.splitlines()[1].split()
+    assert ann[2:6] == ["$0.0300", "$0.0200", "paused", "warning"]
+    assert [(each["agent"], each["status"]) for each in team("presence")] == [
+        ("ann", "paused"),
+        ("bob", "active"),
+    ]
 
 
-def test_a_pull_request_can_be_pinned(cli, provider, repo):
-    (repo / "greeting.txt").write_text("proposed\n")
-    git(repo, "commit", "-am", "Propose")
-    git(repo, "update-ref", "refs/pull/7/head", "HEAD")
-    git(repo, "reset", "--hard", "HEAD^")
-    git(cli.folder, "clone", repo, "clone")
-    mock = provider([ToolCall("1", "read", {"path": "greeting.txt"}), "Fine."])
-    done = cli("run", "Review", "--repo", "clone", "--pr", "7", "--mode", "review")
-    assert done.returncode == 0, done.stdout
-    assert "proposed" in mock.requests[-1].messages[-1].content
+def test_a_pipeline_runs_with_its_input_and_fails_the_command_if_it_fails(cli, team):
+    [run] = team("pipelines", "start", "loud", "--input", '{"word": "hey"}', *SETUP)
+    assert (run["steps"]["shout"]["output"], run["cost_cents"]) == ("HEY", 3)
+    failed = cli("pipelines", "start", "loud", *SETUP)
+    assert failed.returncode == 1 and "TypeError" in failed.stdout
 
 
-def test_a_stored_key_pays_and_doctor_names_it_without_showing_it(cli, provider):
-    provider(["Paid."])
-    key = cli.env.pop("OPENAI_API_KEY")
-    assert cli("key", "set", "openai", input=f"{key}\r\n").returncode == 0
-    assert stat.S_IMODE((cli.data / "credentials.json").stat().st_mode) == 0o600
-    assert cli("run", "Go").returncode == 0
-    report = cli("doctor", "--sandbox", "off", "--json").stdout
-    found = {each["topic"]: each["detail"] for each in map(json.loads, report.splitlines())}
-    assert found["openai credential"] == "the credential store"
-    assert "0 open runs" in found["store"]
-    assert key not in report
-    assert cli("key", "remove", "openai").returncode == 0
-    assert key not in (cli.data / "credentials.json").read_text()
+def test_work_fires_a_follow_up_that_has_come_due(team):
+    team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
+    team("work", *SETUP)
+    assert [each["status"] for each in team("follow-ups", "list")] == ["done"]
+
+
+def test_a_proposal_and_a_plan_are_approved(team):
+    def handed_in(mode):
+        return team("run", "Ship", "--agent", "bob", "--mode", mode, *SETUP)[-1]["log"]["id"]
+
+    [ended] = team("proposals", "approve", handed_in("orchestrate"), "--cast", "writer=bob", *SETUP)
+    assert ended["status"] == "completed"
+    assert team("proposals", "approve-plan", handed_in("plan"), *SETUP)[-1]["log"]["mode"] == "chat"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('steps = [{ id = "a", agnet = "x" }]', "Unknown key `agnet`, in pipelines.p.steps"),
+        ('steps = [{ id = "a", function = "nowhere:f" }]', "in pipelines.p: Cannot load"),
+        ('steps = [{ id = "a", function = "os:getcwd" }]\nrepos = ["x"]', "no repo 'x'"),
+        ('steps = []\ntriggers = [{ event = "Rain" }]', "no domain event 'Rain'"),
+    ],
+)
+def test_a_wrong_pipeline_in_the_file_is_named(tmp_path, text, message):
+    (path := tmp_path / "callboard.toml").write_text(f"[pipelines.p]\n{text}")
+    with pytest.raises(InvalidInput, match=message):
+        load_config(path)

@@ -4,6 +4,7 @@ import pytest
 
 from callboard.store import keys
 from callboard.store.maintenance.tables import TABLES
+from callboard.store.maintenance.work_tables import WORK_TABLES
 from tests.store.released.__main__ import PAGE, staged_rows
 
 ID = "ab" * 16
@@ -39,7 +40,7 @@ def test_every_key_that_the_store_can_make_is_described():
 @pytest.mark.anyio
 async def test_a_runtime_fills_every_table_and_writes_no_other_key(tmp_path):
     found = {TABLES.table_of(key) for key in await staged_rows(tmp_path)}
-    assert found == set(TABLES)
+    assert found == set(TABLES) - set(WORK_TABLES)  # Those have a test of their own.
 
 
 def test_no_key_fits_two_tables(rows):

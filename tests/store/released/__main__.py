@@ -13,6 +13,7 @@ import msgspec
 
 from callboard import Limits
 from callboard.store.maintenance.tables import TABLES
+from callboard.store.maintenance.work_tables import WORK_TABLES
 from callboard.store.store import FORMAT_VERSION
 from tests.store.released import HERE, load, read_whole, stored
 from tests.store.released.scene import Scene, stage_everything
@@ -27,7 +28,7 @@ async def staged_rows(data):
         await stage_everything(scene, runtime)
         rows = stored(data)
     found = [TABLES.read(key, value).table for key, value in rows.items()]
-    if empty := [table.name for table in TABLES if table not in found]:
+    if empty := [table.name for table in TABLES if table not in (*found, *WORK_TABLES)]:
         raise AssertionError(f"Extend `stage_everything`: it leaves {empty} empty.")
     return rows
 

@@ -1,0 +1,32 @@
+"""`callboard budget`."""
+
+from datetime import UTC, datetime
+
+import click
+
+from callboard.cli.logs import dollars
+from callboard.cli.work import Place, looking
+from callboard.domain.budget import Budget, check_month, month_of
+from callboard.store.standing import stored_budgets
+
+
+@click.command("budget")
+@click.argument("agents", nargs=-1)
+@click.option("--month", metavar="YYYY-MM", help="By default this one, in UTC.")
+@looking
+def command(place: Place, agents: tuple[str, ...], month: str | None) -> None:
+    """Print what each agent has spent in a month, and its budget incidents.
+
+    The cap is the one that held when the agent last spent.
+    """
+    month = month_of(datetime.now(UTC)) if month is None else check_month(month)
+    with place.board() as board:
+        found = stored_budgets(board.catalog, month)
+    wanted = [each for each in found if not agents or each.agent in agents]
+    place.table(wanted, "AGENT MONTH SPENT CAP STATUS INCIDENTS", _cells, len(wanted))
+
+
+def _cells(budget: Budget) -> tuple[object, ...]:
+    cap = dollars(budget.cap_cents) if budget.cap_cents else None
+    incidents = ", ".join(f"{i.threshold} {i.at:%m-%d %H:%M}" for i in budget.incidents) or None
+    return budget.agent, budget.month, dollars(budget.spent_cents), cap, budget.status, incidents
