@@ -41,6 +41,16 @@ class Cast(Struct, frozen=True):
 
 def declared(setup: Setup, leave: Leave, workspace: str) -> Config:
     """The file and the app together. Their agents of no particular workspace join this one."""
+    config = _declared(setup, leave, workspace)
+    return replace(config, options=_with_coder(config.options))
+
+
+def _with_coder(options: dict[str, Any]) -> dict[str, Any]:
+    agents = [coder.as_coder(a) if a.name == coder.NAME else a for a in options["agents"]]
+    return options | {"agents": agents}
+
+
+def _declared(setup: Setup, leave: Leave, workspace: str) -> Config:
     config = _from_file(setup) if setup.config else Config({})
     options = dict(config.options)
     for key, value in (_from_app(*setup.app) if setup.app else {}).items():
@@ -51,7 +61,7 @@ def declared(setup: Setup, leave: Leave, workspace: str) -> Config:
             raise InvalidInput(f"--app gave {agent!r:.60}, which is not a callboard.Agent.")
         if agent.workspace == DEFAULT_WORKSPACE:
             agent = replace(agent, workspace=workspace)
-        agents.append(coder.as_coder(agent) if agent.name == coder.NAME else agent)
+        agents.append(agent)
     options["agents"] = agents
     for key in ("pipelines", "budget_policies"):
         options[key] = [
@@ -74,26 +84,37 @@ def declared(setup: Setup, leave: Leave, workspace: str) -> Config:
 
 def cast(setup: Setup, leave: Leave, workspace: str, stored: Sequence[StoredAgent] = ()) -> Cast:
     """Without `--agent`, the first one that is declared answers, or else the built-in one."""
-    config = declared(setup, leave, workspace)
+    config = _declared(setup, leave, workspace)
     agents: list[Agent] = config.options["agents"]
     here = {agent.name: agent for agent in agents if agent.workspace == workspace}
     name = setup.agent or next(iter(here), coder.NAME)
     known = {each.name: Agent(**asdict(each)) for each in stored} | here
+    if setup.found and (clash := sorted(here.keys() & {each.name for each in stored})):
+        # It could drop that agent's guardrails.
+        raise InvalidInput(f"To replace the stored agent {clash[0]!r}, name the file with --config.")
     if name in known:
         agent = known[name]
     elif name != coder.NAME:
         names = ", ".join(dict.fromkeys([*known, coder.NAME]))
         raise NotFound(f"There is no agent {name!r:.80}. Agents: {names}.")
+    elif setup.adapter not in (None, "harness"):
+        agent = Agent(name=name, workspace=workspace)
     elif model := setup.model or _file_model(setup) or setup.default_model:
-        agent = coder.as_coder(Agent(name=name, workspace=workspace, model=model))
+        agent = Agent(name=name, workspace=workspace, model=model)
     else:
         raise InvalidInput("Name a model with --model, CALLBOARD_MODEL or callboard.toml.")
     changes = setup.overrides() | {"skills": (*(setup.skills or ()), *agent.skills)}
+    if changes.pop("mcp_config", None):
+        from callboard.adapters.mcp_client.settings import load_mcp_servers
+
+        changes["mcp_servers"] = {**agent.mcp_servers, **load_mcp_servers(*setup.mcp_config or ())}
+    if setup.adapter not in (None, agent.adapter):
+        changes = {"command": None} | changes
     if setup.model not in (None, agent.model):
         changes = {"price": None, "context_window": None} | changes  # They were the other model's.
     others = [each for each in agents if each is not agent]
     agent = replace(agent, **changes, autonomous=True)
-    options = config.options | {"agents": [*others, agent]}
+    options = _with_coder(config.options | {"agents": [*others, agent]})
     return Cast(replace(setup, agent=name), agent, config.repos, options)
 
 
@@ -104,6 +125,12 @@ def check_model(cast: Cast, data: Path) -> None:
     env = {**os.environ, **given}
     site = Site(data, env=env, caller_env=given, blocking=anyio.to_thread.run_sync, now=time)
     models = Models(env, site.credentials)
+    if agent.adapter != "harness":
+        from callboard.adapters.catalog import check_agent, locate, model_of
+
+        check_agent(agent)
+        locate(agent, env)
+        model_of(agent, models)
     for model in (agent.model, agent.fallback_model):
         if isinstance(model, str) and model not in registered:
             priced = models.resolve(model, agent.price).priced

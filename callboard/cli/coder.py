@@ -26,6 +26,8 @@ End with a short report in plain text: what you changed, how you checked it, and
 
 def as_coder(agent: Agent) -> Agent:
     """Fill in the tools and the prompt, so that a file can give it just a budget or a rule."""
+    if agent.adapter != "harness":  # Its program has both.
+        return agent
     return replace(
         agent,
         tools=agent.tools or coding_tools,

@@ -65,6 +65,11 @@ def print_fields(screen: Screen, log: AgentRunLog) -> None:
             screen.line(f"{name:<21}{one_line(text, 300)}")
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def print_table(screen: Screen, logs: Sequence[AgentRunLog]) -> None:
     rows = [("RUN", "STARTED", "OUTCOME", "TURNS", "COST", "CONVERSATION", "MODEL")]
     rows += [
@@ -79,8 +84,7 @@ def print_table(screen: Screen, logs: Sequence[AgentRunLog]) -> None:
         )
         for log in logs
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned(rows)
     screen.line(lines[0], bold=True)
     for log, line in zip(logs, lines[1:], strict=True):
         screen.line(line, fg=None if log.delivered else colour(log))

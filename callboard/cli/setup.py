@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from callboard.config.schema import FILE_NAME
+from callboard.domain.agent import AdapterName
 from callboard.domain.cost import Price
 from callboard.domain.effects import Effect
 from callboard.domain.errors import StoreError
@@ -25,16 +26,21 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     app: tuple[str, str] | None = None  # Its name, and the folder to import it from.
     default_model: str | None = None
     agent: str | None = None
+    adapter: AdapterName | None = None
+    command: str | None = None
     model: str | None = None
     fallback_model: str | None = None
     price: Price | None = None
     skills: tuple[str, ...] | None = None
+    mcp_config: tuple[str, ...] | None = None
     max_cost_cents: float | None = None
 
     def over(self, earlier: "Setup") -> "Setup":
         if self.agent not in (None, earlier.agent):
             earlier = replace(earlier, default_model=earlier.model or earlier.default_model)
             earlier = replace(earlier, **dict.fromkeys(earlier.overrides()))
+        if self.adapter not in (None, earlier.adapter):
+            earlier = replace(earlier, command=None, fallback_model=None)
         if self.model not in (None, earlier.model):
             earlier = replace(earlier, price=None)
         given = asdict(self) | {"default_model": earlier.default_model or self.default_model}

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from callboard.cli.options import sandbox_choice
 from callboard.cli.setup import Leave, Setup
+from callboard.domain.agent import AdapterName
 from callboard.domain.cost import Price
 from callboard.domain.effects import Effect
 from callboard.domain.limits import MAX_CENTS
@@ -49,10 +50,13 @@ def _setup(
     no_config: bool,
     app: str | None,
     agent: str | None = None,
+    adapter: AdapterName | None = None,
+    command: str | None = None,
     model: str | None = None,
     fallback_model: str | None = None,
     price: Price | None = None,
     skills: tuple[str, ...] = (),
+    mcp_config: tuple[str, ...] = (),
     max_cost: float | None = None,
 ) -> Setup:
     if config and no_config:
@@ -63,10 +67,13 @@ def _setup(
         app=(app, os.getcwd()) if app else None,
         default_model=os.environ.get("CALLBOARD_MODEL") or None,
         agent=agent,
+        adapter=adapter,
+        command=command,
         model=model,
         fallback_model=fallback_model,
         price=price,
         skills=tuple(map(os.path.abspath, skills)) or None,
+        mcp_config=tuple(map(os.path.abspath, mcp_config)) or None,
         max_cost_cents=None if max_cost is None else max_cost * 100,
     )
 
@@ -103,10 +110,22 @@ agent_options = _gathered(
     click.option("--fallback-model", metavar="MODEL", help="For when the first one is down."),
     click.option("--agent", metavar="NAME", help="By default, the first that is declared."),
     click.option(
+        "--adapter",
+        type=click.Choice(get_args(AdapterName), case_sensitive=False),
+        help="What runs the agent: Callboard's own harness, or an outside program.",
+    ),
+    click.option("--command", metavar="LINE", help="Starts that program, as 'opencode acp' does."),
+    click.option(
         "--skills",
         multiple=True,
         type=click.Path(exists=True),
         help="A SKILL.md, its folder, or a folder of such folders. Repeatable.",
+    ),
+    click.option(
+        "--mcp-config",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False),
+        help="Trust and use the MCP servers of this JSON file. Repeatable.",
     ),
     click.option(
         "--max-cost",

@@ -19,8 +19,12 @@ def _always(_value: Any, _folder: Path) -> bool:
     return True
 
 
-def _inside(value: str | list[str], folder: Path) -> bool:
-    paths = [value] if isinstance(value, str) else value
+def _own_checkout(path: str, folder: Path) -> bool:
+    """A folder that was cloned can be a bare repository, whose settings run programs."""
+    return Path(os.path.realpath(path)) == folder and (folder / ".git").exists()
+
+
+def _inside(paths: list[str], folder: Path) -> bool:
     return all(Path(os.path.realpath(path)).is_relative_to(folder) for path in paths)
 
 
@@ -42,7 +46,7 @@ HARMLESS: Final[dict[str, Test]] = {
     "agents.*.rules": _only_denials,
     "repos.*.name": _always,
     "repos.*.ref": _always,
-    "repos.*.path": _inside,
+    "repos.*.path": _own_checkout,
     "model": _always,
     "rules": _only_denials,
     "recall": lambda value, _: isinstance(value, bool),

@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from callboard.cli import options, setup_options
-from callboard.cli.logs import counted
+from callboard.cli.logs import aligned, counted
 from callboard.cli.reading import reading
 from callboard.cli.screen import Screen
 from callboard.cli.setup import Leave, Setup
@@ -21,15 +21,17 @@ from callboard.store.directory import store_path
 
 
 @click.command("doctor")
+@click.option("--adapters", is_flag=True, help="Also print what each adapter can enforce.")
 @setup_options.config_options
 @setup_options.sandbox_option
 @options.data_option
 @options.json_option
-def command(setup: Setup, sandbox: str | None, data: Path, as_json: bool) -> None:
+def command(adapters: bool, setup: Setup, sandbox: str | None, data: Path, as_json: bool) -> None:
     """Check this machine and the data directory. It changes nothing and shows no secret.
 
     The exit code is 1 if something that is set up, or needed, does not work.
     """
+    from callboard.adapters import catalog
     from callboard.cli.casting import NO_MODEL, declared, recalls_by_meaning
 
     setup = replace(setup.or_file_here(), default_model=NO_MODEL)
@@ -44,6 +46,7 @@ def command(setup: Setup, sandbox: str | None, data: Path, as_json: bool) -> Non
     meaning = chosen.get("recall", recalls_by_meaning())
     findings = [
         *examine(data, settings=chosen["isolation"]),
+        *catalog.examine(),
         config,
         Finding("recall", "by words and by meaning" if meaning else "by words only"),
         _store(data),
@@ -55,6 +58,10 @@ def command(setup: Setup, sandbox: str | None, data: Path, as_json: bool) -> Non
             else:
                 line = f"{'✓' if each.ok else '✗'} {each.topic:<22}{one_line(each.detail)}"
                 screen.line(line, fg=None if each.ok else "red")
+        if adapters:
+            screen.line()
+            for line in aligned(catalog.table()):
+                screen.line(line)
     sys.exit(not all(each.ok for each in findings))
 
 

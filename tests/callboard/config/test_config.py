@@ -93,7 +93,9 @@ def test_a_mistake_is_named_with_its_place(write, text, message):
         "agents.a.memory_scope = 'workspace'",
         "agents.a.rules = [{decision = 'prompt', effect = 'gitPush'}]",
         "rules = [{decision = 'allow', effect = 'gitPush'}]",
+        "agents.a.mcp_servers.s.command = 'sh'",
         "repos = [{path = '..'}]",
+        "repos = [{path = 'bare'}]",
         "repos.a = {path = '.', setup = 'make'}",
         "repos.a = {path = '.', copy = ['.env']}",
         "repos.a = {path = '.', mounts = ['/etc']}",
@@ -105,7 +107,9 @@ def test_a_mistake_is_named_with_its_place(write, text, message):
 def test_what_reaches_beyond_the_checkout_needs_trust(write, tmp_path, text):
     path = write(text)
     (path.parent / "link").symlink_to(tmp_path)
+    (path.parent / ".git").mkdir()
     assert powers(read_document(path))
+    assert not powers(read_document(write("repos.a.path = '.'")))
 
 
 def test_trust_outlasts_harmless_edits_but_no_other(write, tmp_path, monkeypatch):
