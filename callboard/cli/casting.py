@@ -91,7 +91,9 @@ def cast(setup: Setup, leave: Leave, workspace: str, stored: Sequence[StoredAgen
     known = {each.name: Agent(**asdict(each)) for each in stored} | here
     if setup.found and (clash := sorted(here.keys() & {each.name for each in stored})):
         # It could drop that agent's guardrails.
-        raise InvalidInput(f"To replace the stored agent {clash[0]!r}, name the file with --config.")
+        raise InvalidInput(
+            f"To replace the stored agent {clash[0]!r}, name the file with --config."
+        )
     if name in known:
         agent = known[name]
     elif name != coder.NAME:

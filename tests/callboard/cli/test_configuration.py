@@ -1,4 +1,8 @@
+import json
+import sys
+
 from callboard import ToolCall
+from tests.adapters.mcp_client.support import WAYWARD
 
 TOOLS = '''
 import pathlib
@@ -39,3 +43,12 @@ def test_a_conversation_keeps_its_app_its_file_and_its_rules(cli, provider):
     cli("run", "Go on", "--conversation", "c")
     assert [(each.model, "lookup" in each.tools) for each in mock.requests] == [("clerk", True)] * 2
     assert cli("policy", "explain", "ls", "--conversation", "c").stdout.startswith("deny")
+
+
+def test_mcp_servers_are_used_only_from_a_file_that_is_named(cli, provider):
+    server = {"command": sys.executable, "args": ["-S", WAYWARD]}
+    (cli.folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"s": server}}))
+    mock = provider(["One.", "Two."])
+    cli("run", "Go")
+    cli("run", "Go", "--mcp-config", ".mcp.json")
+    assert ["mcp__s__" in " ".join(each.tools) for each in mock.requests] == [False, True]
