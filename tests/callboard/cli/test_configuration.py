@@ -3,6 +3,7 @@ import sys
 
 from callboard import ToolCall
 from tests.adapters.mcp_client.support import WAYWARD
+from tests.adapters.support import STAND_IN, do
 
 TOOLS = '''
 import pathlib
@@ -52,3 +53,13 @@ def test_mcp_servers_are_used_only_from_a_file_that_is_named(cli, provider):
     cli("run", "Go")
     cli("run", "Go", "--mcp-config", ".mcp.json")
     assert ["mcp__s__" in " ".join(each.tools) for each in mock.requests] == [False, True]
+    assert cli("policy", "explain", "ls", "--conversation", "c").stdout.startswith("deny")
+
+
+def test_an_outside_program_needs_no_model_and_a_missing_one_changes_nothing(cli):
+    outside = ("--adapter", "acp", "--sandbox", "off", "--command")
+    assert "was not found" in cli("run", "Go", *outside, "no-such-program").stderr
+    assert not cli.data.exists()
+    done = cli("run", do(["say", "From outside."]), *outside, STAND_IN)
+    assert done.returncode == 0, done.stderr
+    assert "From outside." in done.stdout
