@@ -1,7 +1,7 @@
 import json
 import sys
 
-from callboard import ToolCall
+from callboard import Agent, Rule, ToolCall, blocking
 from tests.adapters.mcp_client.support import WAYWARD
 from tests.adapters.support import STAND_IN, do
 
@@ -53,7 +53,6 @@ def test_mcp_servers_are_used_only_from_a_file_that_is_named(cli, provider):
     cli("run", "Go")
     cli("run", "Go", "--mcp-config", ".mcp.json")
     assert ["mcp__s__" in " ".join(each.tools) for each in mock.requests] == [False, True]
-    assert cli("policy", "explain", "ls", "--conversation", "c").stdout.startswith("deny")
 
 
 def test_an_outside_program_needs_no_model_and_a_missing_one_changes_nothing(cli):
@@ -63,3 +62,11 @@ def test_an_outside_program_needs_no_model_and_a_missing_one_changes_nothing(cli
     done = cli("run", do(["say", "From outside."]), *outside, STAND_IN)
     assert done.returncode == 0, done.stderr
     assert "From outside." in done.stdout
+
+
+def test_a_file_that_is_found_cannot_replace_a_stored_agent_and_its_rules(cli):
+    with blocking.Runtime.open(cli.data) as runtime:
+        runtime.put_agent(Agent(name="ops", model="openai:x", rules=[Rule("deny", command="ls")]))
+    assert cli("policy", "explain", "ls", "--agent", "ops").stdout.startswith("deny")
+    (cli.folder / "callboard.toml").write_text("[agents.ops]")
+    assert "replace the stored agent" in cli("policy", "explain", "ls", "--agent", "ops").stderr
