@@ -24,7 +24,7 @@ ACTS: Final[Acts] = {
     talk.follow_published: 0.3,
     talk.delete: 0.4,
     talk.reopen: 0.4,
-    oversight.pause: 0.8,
+    oversight.pause: 1.2,
     oversight.take_over: 0.8,
 }
 
@@ -36,7 +36,7 @@ CAST_ACTS: Final[Acts] = {
     oversight.approve: 1,
     oversight.set_mode: 0.4,
     oversight.plan: 0.3,
-    oversight.set_goal: 1,
+    oversight.set_goal: 2,
 }
 
 

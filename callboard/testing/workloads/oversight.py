@@ -10,10 +10,12 @@ from callboard.testing import observations as seen
 from callboard.testing.workloads.person import Person
 from callboard.testing.workloads.talk import send
 
-CONTROLS: Final[list[list[Control]]] = [[], [], ["cancel"], ["pause"], ["pause", "resume"]]
+CONTROLS: Final[list[list[Control]]] = [[], ["cancel"], ["pause"], ["pause", "resume"]]
 
 
 async def pause(person: Person) -> None:
+    if person.random.random() < 0.7:
+        await send(person)  # Or the run would mostly be over already.
     if person.run is not None:
         async with person.run.paused():
             await _meanwhile(person)
@@ -51,7 +53,7 @@ async def plan(person: Person) -> None:
 async def set_goal(person: Person) -> None:
     random = person.random
     await person.chat.idle()
-    work = random.choice(("look", "slow charge", "slow task", "task", "look complete_goal"))
+    work = random.choice(("look", "slow charge", "slow task", "task charge", "look complete_goal"))
     bound = random.choice(("--max 1", "--max 3", "--budget 2.5", "--budget 5"))
     text = f"/{random.choice(('goal', 'loop'))} {bound} {person.client.ticket('m')}: {work}"
     await person.say(text, key=random.choice((None, person.client.ticket("key"))))

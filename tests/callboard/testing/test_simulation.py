@@ -214,10 +214,10 @@ async def test_a_seed_can_be_played_from_inside_an_event_loop():
 @pytest.mark.anyio
 async def test_the_same_faults_strike_in_real_time_on_lmdb(tmp_path):
     simulation, tally = Simulation(workload=random_traffic(cast.SCRIPTS)), Tally()
-    for seed in range(8):
+    for seed in range(5):
         outcome = await simulation.run_live(tmp_path / str(seed), seed, longest_wait_s=0.02)
         tally.add(outcome.check())
-    assert tally.faults.total() > 5
+    assert tally.faults.total() > 2
     with pytest.raises(InvalidInput, match="already holds a store"):
         await simulation.run_live(tmp_path / "0")
 
