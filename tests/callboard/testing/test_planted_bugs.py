@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from callboard import goals as goal_control
 from callboard.actors import budget, conversation, desk, detector, goals, requests, steering
 from callboard.actors.ledger import Ledger
 from callboard.domain import dispatch
@@ -233,10 +234,7 @@ def forget_what_a_segments_lost_runs_spent(wrap):
 
 @caught_by("a_halted_goal_does_no_work")
 def let_a_cancelled_goals_segment_go_on(wrap):
-    def receive(real, self, message):
-        return None if isinstance(message, conversation.StopRuns) else real(self, message)
-
-    wrap(conversation.Conversation, "receive", receive)
+    wrap(goal_control, "StopRuns", lambda real, *_: real(lambda run: False))
 
 
 @pytest.mark.parametrize(("plant", "invariant"), BUGS)
