@@ -1,5 +1,6 @@
 """`callboard serve` with its defaults in another process, reached through `callboard.connect`."""
 
+import os
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -31,7 +32,9 @@ AGENTS = [counter(SCRIPT), Agent(name="clock", model=FunctionModel(_clock))]
 @asynccontextmanager
 async def served(data: Path) -> AsyncIterator[tuple[Runtime, Address]]:
     command = ["serve", "--port", "0", "--data", str(data), "--app", f"{__name__}:AGENTS"]
-    async with await anyio.open_process([sys.executable, "-m", "callboard", *command]) as server:
+    env = os.environ | {"CALLBOARD_RECALL": "off"}  # As in process, whichever extras are installed.
+    command = [sys.executable, "-m", "callboard", *command]
+    async with await anyio.open_process(command, env=env, stderr=None) as server:
         try:
             while (address := find_server(data)) is None:
                 expect("the server's exit code", server.returncode, None)

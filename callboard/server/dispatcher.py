@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from callboard.chat import Chat
 from callboard.domain.agent import Agent, StoredAgent
 from callboard.domain.errors import InvalidInput, NotFound
+from callboard.domain.limits import plain_json
 from callboard.harness.schema import _flatten
 from callboard.remote.errors import Forbidden
 from callboard.remote.operations import OPERATIONS, ChatRef, Operation, RunRef
@@ -98,7 +99,13 @@ class Dispatcher:
 
 
 def _local(value: object) -> object:
-    return Agent(**asdict(value)) if isinstance(value, StoredAgent) else value
+    if not isinstance(value, StoredAgent):
+        return value
+    try:
+        plain_json(msgspec.to_builtins(value))
+    except ValueError as error:
+        raise InvalidInput(f"The agent cannot be stored: {error}.") from None
+    return Agent(**asdict(value))
 
 
 async def _frames(batches: AsyncIterator[Sequence[Any]], start: str | None) -> Frames:

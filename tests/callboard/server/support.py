@@ -164,6 +164,7 @@ def eventually(check, process=None):
 @contextmanager
 def process(*arguments, **env):
     environment = {name: os.environ[name] for name in ("PATH", "HOME")} | env
+    environment["CALLBOARD_RECALL"] = "off"
     command = [sys.executable, "-m", *map(str, arguments)]
     with subprocess.Popen(command, cwd=ROOT, env=environment) as started:
         try:

@@ -71,6 +71,11 @@ def test_deep_nesting_is_refused(served):
     assert served.http.post("/v1/tokens/issue", content=body).status_code == 400
 
 
+def test_an_agent_with_a_number_that_the_store_cannot_hold_is_refused(served):
+    agent = {"name": "a", "model": "obedient", "settings": {"max_output_tokens": 10**30}}
+    assert served.post("workspace/put_agent", agent=agent).status_code == 400
+
+
 def test_a_large_request_is_refused_however_it_is_sent(tmp_path):
     with Served(tmp_path, limits=ServerLimits(request_bytes=1000)) as served:
         for content in (b" " * 8_000_000, iter([b" " * 100_000] * 80)):

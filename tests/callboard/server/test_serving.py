@@ -70,7 +70,8 @@ def test_a_port_that_is_taken_is_named_in_one_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         command = [sys.executable, "-m", "callboard", "serve", "--data", tmp_path, "--port", port]
-        done = subprocess.run(command, capture_output=True, text=True)
+        env = {"CALLBOARD_RECALL": "off"}
+        done = subprocess.run(command, capture_output=True, text=True, env=env, cwd=tmp_path)
     assert done.returncode == 1
     assert done.stderr.count("\n") == 1 and f"port {port}" in done.stderr
 
