@@ -24,7 +24,7 @@ from callboard.supervision import Promise
 
 T = TypeVar("T")
 
-WORK: Final = "work"  # The bell that rings when any work has changed.
+WORK: Final = "work"  # It rings when any work changes. So does `(WORK, id)` for one row.
 STOP: Final = b"\0"  # A stop goes ahead of the wakes in its line.
 WAKE: Final = b"\1"
 
@@ -66,6 +66,7 @@ class Change(Board):
                 self._mark(key, owner.id, owner)
         else:
             self.batch.put(key, row)
+            self.batch.bells.append((WORK, row_id))
             if old is None:
                 self.batch.put(WORKSPACES + self.prefix, self.workspace)
         if old is None or table.facets(old) != table.facets(row):
@@ -76,6 +77,7 @@ class Change(Board):
 
     def delete(self, table: Table[T], row_id: str) -> None:
         assert not table.owned
+        self.batch.bells.append((WORK, row_id))
         raw = bytes.fromhex(row_id)
         for index in (table.part, *table.indexes(self.get(table, row_id))):
             self.batch.delete(self.prefix + index + raw)

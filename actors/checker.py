@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from callboard.actors.change import Change, WorkReaction
 from callboard.domain import check as rules
-from callboard.domain.check import Check
+from callboard.domain.check import Check, Finding
 from callboard.domain.conversation import Wake
 from callboard.domain.errand import Errand
 from callboard.domain.published import AgentRunCompleted, CheckCompleted, DomainEvent
 from callboard.domain.summons import Seat, Setting
+from callboard.harness.builtin import add_finding
 from callboard.store.board import CHECKS
 from callboard.store.feeds import stored_events
 from callboard.store.shelf import Shelf
@@ -64,7 +65,7 @@ def _begin(change: Change, shelf: Shelf, event: AgentRunCompleted, checker: str)
     asked = shelf.message(record.message_seq)
     change.summon(
         Seat(log.conversation, checker, shelf.id),
-        rules.request(log, events),
+        rules.request(log, checker, events),
         Wake("followUp", errand=errand),
         Setting(metadata=asked.metadata if asked else {}),
     )
@@ -74,7 +75,9 @@ def _conclude(change: Change, shelf: Shelf, event: AgentRunCompleted, check_id: 
     if (check := change.get(CHECKS, check_id)) is None:
         return
     review = shelf.run(event.run_id).log
-    status, findings = rules.verdict(review)
+    handed = (review.output or {}).get("findings", ())
+    findings = tuple(Finding(**add_finding.understood(each)) for each in handed)
+    status = rules.verdict(review.delivered, findings)
     check = replace(
         check, status=status, findings=findings, summary=review.summary, run_id=review.id
     )

@@ -12,6 +12,7 @@ from callboard.domain.dispatch import RunRecord
 from callboard.domain.errand import Cause
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
 from callboard.domain.followup import FollowUp, Schedule
+from callboard.domain.modes import MODES
 from callboard.domain.ticket import Ticket, TicketRecord
 from callboard.harness.context import Context
 from callboard.harness.tool import ToolError
@@ -36,6 +37,7 @@ class Clerk:
         self._stage = stage
         self._shelf = shelf
         self._log = record.log
+        self._depth = record.depth
         self._made = shelf.keys.prefix + b"Wm"
         self._cause = record.errand.cause if record.errand else stage.touch(Cause(record.chain_id))
 
@@ -136,6 +138,8 @@ class Clerk:
         return await self._transact(once)
 
     async def _transact(self, edit: Callable[[Change], T]) -> T:
+        if self._depth or MODES[self._log.mode].read_only:
+            raise ToolError("A subagent, or a run in a read-only mode, cannot change work.")
         try:
             return await transact(self._stage, self._log.workspace, edit)
         except (Busy, InvalidInput, NotFound, Overloaded) as error:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 
-import msgspec
 from msgspec.structs import replace
 
 from callboard.actors import tickets
@@ -19,6 +18,7 @@ from callboard.domain.published import (
     OrchestrationFinished,
     PipelineFinished,
 )
+from callboard.harness.builtin import propose_orchestration
 from callboard.store import rows
 from callboard.store.board import ORCHESTRATIONS
 
@@ -62,7 +62,7 @@ def _record(change: Change, event: AgentRunCompleted) -> None:
             id=log.id,
             conversation=log.conversation,
             agent=log.agent,
-            proposal=msgspec.convert(log.output, Proposal, strict=False),
+            proposal=Proposal(**propose_orchestration.understood(log.output)),
             proposed_at=event.at,
         )
         change.put(ORCHESTRATIONS, log.id, proposed, shelf)

@@ -47,17 +47,15 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 def verdict(
-    review: AgentRunLog,
-) -> tuple[Literal["passed", "objected", "failed"], tuple[Finding, ...]]:
-    found = (review.output or {}).get("findings", [])
-    findings = msgspec.convert(found, tuple[Finding, ...], strict=False)
-    if not review.delivered:
-        return "failed", findings
-    grave = any(each.severity in ("blocker", "major") for each in findings)
-    return "objected" if grave else "passed", findings
+    delivered: bool, findings: Iterable[Finding]
+) -> Literal["passed", "objected", "failed"]:
+    if not delivered:
+        return "failed"
+    return "objected" if any(f.severity in ("blocker", "major") for f in findings) else "passed"
 
 
-def request(log: AgentRunLog, events: Iterable[Event]) -> str:
+def request(log: AgentRunLog, checker: str, events: Iterable[Event]) -> str:
+    """It names the checker, since the conversation's other agents overhear it."""
     calls = [event for event in events if isinstance(event, ToolCall)]
     listed = bullets(
         clip(f"{call.name} {msgspec.json.encode(call.arguments).decode()}", CALL_CHARS)
@@ -66,7 +64,7 @@ def request(log: AgentRunLog, events: Iterable[Event]) -> str:
     done = f"It made {len(calls)} tool calls, ending with:\n{listed}" if calls else ""
     return "\n\n".join(
         (
-            f"Review the work that {line(log.agent)} did here in the run {log.id}.",
+            f"[For {line(checker)} alone.] Review what {line(log.agent)} did in the run {log.id}.",
             done or "It called no tool.",
             f"It ended with:\n{clip(log.summary, REPLY_CHARS)}",
         )

@@ -139,6 +139,10 @@ class Tool(Generic[P, R]):
             call, f"The tool did not finish within {self.timeout_s:g} s. It may have partly run."
         )
 
+    def understood(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of a call that it has accepted, as its function got them."""
+        return self._check(arguments)
+
     def _check(self, arguments: dict[str, Any] | str) -> dict[str, Any]:
         if isinstance(arguments, str):
             if arguments.strip():

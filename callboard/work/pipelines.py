@@ -58,7 +58,7 @@ class Pipelines(WorkspacePart):
     async def wait_for_pipeline_run(self, run_id: str) -> PipelineRun:
         board = await self._board()
         while board.need(PIPELINE_RUNS, run_id).run.status == "running":
-            await board.store.bells.wait(WORK)
+            await board.store.bells.wait((WORK, run_id))
         return _shown(board, run_id)
 
     async def cancel_pipeline_run(self, run_id: str) -> PipelineRun:

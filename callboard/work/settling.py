@@ -73,16 +73,16 @@ async def erase_work(stage: Stage, workspace: str) -> None:
     try:
         await stage.store.settled()
         change = Change(stage, workspace)
-        batch, owed = change.batch, OWED + change.prefix
+        batch = change.batch
         batch.drop(change.prefix + b"W")
-        batch.drop(owed)
-        batch.bells += (key[: len(owed) + 16] for key, _ in stage.store.scan(owed))
+        batch.drop(OWED + change.prefix)
         for due in due_by(stage, STEPS_DUE, None):
             if due.workspace == workspace:
                 batch.delete(due.key)
         await change.submit()
     finally:
         stage.office.dropping.remove(workspace)
+        stage.store.bells.ring_all()  # Whoever waits for a part of it finds that it is gone.
 
 
 def _busy(stage: Stage) -> Iterator[Shelf]:

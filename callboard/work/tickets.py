@@ -86,7 +86,7 @@ class Tickets(WorkspacePart):
         """Wait until it is finished, or open: nobody has it, or a person stopped its run."""
         board = await self._board()
         while (ticket := _shown(board, ticket_id)).status in ("inProgress", "waiting"):
-            await board.store.bells.wait(WORK)
+            await board.store.bells.wait((WORK, ticket_id))
         return ticket
 
     async def delete_ticket(self, ticket_id: str, *, force: bool = False) -> None:

@@ -29,6 +29,16 @@ async def test_the_checker_reviews_read_only_and_is_not_itself_checked(opened):
     assert all("echo" not in tool_names(request) for request in reviewer.requests)
 
 
+async def test_findings_are_read_as_leniently_as_the_tool_read_them(opened):
+    loose = call("add_finding", summary="Typo", severity="nit", line="7", path=None)
+    async with opened(
+        Script(), checker="ann", others=[agent("ann", Script([loose], "Fine."))]
+    ) as runtime:
+        log = await ask(await runtime.conversation("c", agent="coder"))
+        await runtime.idle()
+        assert [each.line for each in (await runtime.check(log.id)).findings] == [7]
+
+
 async def test_a_review_that_breaks_is_no_pass(opened):
     async with opened(
         Script(), checker="ann", others=[agent("ann", Script(BROKEN, "Fine."))]

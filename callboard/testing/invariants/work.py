@@ -40,15 +40,15 @@ def what_was_made_is_there_once(evidence: Evidence) -> Iterator[str]:
         if (ids := [found_id for name, found_id in found if name == key]) != [made_id]:
             yield f"{key} was acknowledged as {made_id}, and is stored as {ids}."
     for conversation in evidence.conversations.values():
-        threads = conversation.threads.values()
-        calls = sum(getattr(e, "content", "").count("): Part for") for t in threads for e in t)
+        entries = [entry for thread in conversation.threads.values() for entry in thread]
+        calls = [call for entry in entries for call in getattr(entry, "calls", ())]
+        results = [getattr(entry, "content", "") for entry in entries]
+        least = sum("): Part for" in each for each in results)
+        most = sum(call.name == "create_ticket" for call in calls)
+        most -= sum("would make a cycle" in each for each in results)
         made = evidence.store.scan(board.catalog.shelf(conversation.info.id).keys.prefix + b"Wm")
-        stopped = any(run.log.stop_reason not in ("finished", "crash") for run in conversation.runs)
-        abandoned = any(
-            r.log.stop_reason == "crash" and not r.log.successor_run_id for r in conversation.runs
-        )
-        if (count := len(list(made))) != calls and not (count > calls and (stopped or abandoned)):
-            yield f"In {conversation}, {calls} calls made a ticket, and {count} are stored."
+        if not least <= (count := len(list(made))) <= most:
+            yield f"In {conversation}, {least} to {most} calls made a ticket; {count} are stored."
 
 
 def tickets_follow_their_runs(evidence: Evidence) -> Iterator[str]:

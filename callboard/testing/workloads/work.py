@@ -60,7 +60,8 @@ async def _reply(request: Request) -> AsyncIterator[Part]:
             arguments = {"title": f"Part for {name}", "assignee": name}
             yield ToolCall(f"{name}{len(request.messages)}", "create_ticket", arguments)
     elif asked is not None and re.search(r"please remind$", asked):
-        yield call("schedule_follow_up", {"text": f"Reminder {asked}.", "after_s": 0})
+        text = f"Reminder {len(request.messages)} of {request.agent} in {request.conversation}."
+        yield call("schedule_follow_up", {"text": text, "after_s": 0})
     else:
         yield Text("done")
 

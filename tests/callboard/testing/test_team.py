@@ -1,0 +1,30 @@
+import pytest
+
+from callboard.actors import change, tickets
+from callboard.testing import SimulationFailed
+from callboard.testing.team import simulation
+
+
+def test_work_survives_random_faults():
+    simulation.check(seeds=15)
+
+
+def test_a_seed_replays_exactly():
+    assert simulation.run(3).trace() == simulation.run(3).trace()
+
+
+def test_a_parent_that_is_never_woken_is_caught(monkeypatch):
+    wake = tickets._wake
+
+    def forgetful(change, record, reason, news):
+        return record if reason == "childCompleted" else wake(change, record, reason, news)
+
+    monkeypatch.setattr(tickets, "_wake", forgetful)
+    with pytest.raises(SimulationFailed, match="tickets_follow_their_runs"):
+        simulation.check(seeds=30)
+
+
+def test_a_key_that_is_ignored_is_caught(monkeypatch):
+    monkeypatch.setattr(change.Change, "once", lambda self, table, key, make: make())
+    with pytest.raises(SimulationFailed, match="what_was_made_is_there_once"):
+        simulation.check(seeds=300)
