@@ -6,6 +6,7 @@ from typing import Final
 
 from callboard.actors.reaction import Reaction
 from callboard.actors.stage import Stage
+from callboard.domain.limits import HISTORY_WINDOW_CHARS
 from callboard.domain.published import DomainEvent, MessageReceived
 from callboard.harness.memory import embedded
 from callboard.store.batch import Batch
@@ -57,6 +58,8 @@ class Indexer(Reaction):
         embedder, batch = self.stage.embedder, Batch()
         index = Index(shelf.store, shelf.keys.search_index, embedder)
         indexed = index.indexed_through()
+        if not indexed and _is_short(shelf):
+            return batch
         if shelf.last_message_seq() - indexed >= self._least:
             fresh = _documents(shelf, indexed, None)
             index.add(batch, fresh, embedded(embedder, [text for _, text in fresh]))
@@ -65,6 +68,12 @@ class Indexer(Reaction):
             if old and (vectors := embedded(embedder, [text for _, text in old])) is not None:
                 index.backfill(batch, [seq for seq, _ in old], vectors)
         return batch
+
+
+def _is_short(shelf: Shelf) -> bool:
+    """Such a conversation is not worth an index, or the loading of an embedding model."""
+    texts = [message.text for message in islice(shelf.messages(), UNINDEXED_MESSAGES)]
+    return len(texts) < UNINDEXED_MESSAGES and sum(map(len, texts)) < HISTORY_WINDOW_CHARS // 10
 
 
 def _documents(shelf: Shelf, after: int, before: int | None) -> list[tuple[int, str]]:

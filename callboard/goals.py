@@ -32,6 +32,6 @@ def describe(goal: Goal | None) -> str:
         return "This conversation has no goal."
     terms = goal.terms
     return (
-        f"The {terms.kind} is {goal.status}, after {goal.segments} segments and "
+        f"The {terms.kind} is {goal.status}, after {goal.segments} segment{'s' * (goal.segments != 1)} and "
         f"{goal.spent_cents:.2f} of {terms.budget_cents:g} cents. {goal.reason}\n{terms.text}"
     )
