@@ -11,6 +11,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
 
 from callboard.domain.errors import InvalidInput
 from callboard.remote.finding import announced
@@ -55,7 +56,7 @@ class _Connections:
     """Hypercorn's own accept loop is not used: it waits for ever on a reader that has stalled."""
 
     def __init__(self, server: Server) -> None:
-        self._app = ASGIWrapper(cast(Any, server))
+        self._server = server
         self._context = WorkerContext(None)
         self._config = config = Config()
         config.errorlog = logger
@@ -63,7 +64,7 @@ class _Connections:
         config.keep_alive_timeout = 75
         config.keep_alive_max_requests = 2**31
         config.h11_max_incomplete_size = 64 * 1024
-        self._open: set[trio.SocketStream] = set()
+        self._requests: dict[trio.SocketStream, int] = {}  # In progress on each connection.
         self._accepting = trio.CancelScope()
         self._handling = trio.CancelScope(shield=True)
         self._closed = trio.Event()
@@ -82,18 +83,33 @@ class _Connections:
         self._accepting.cancel()
         await self._context.terminated.set()
         with trio.move_on_after(CLOSING_GRACE_S):
-            await self._closed.wait()
-        for stream in self._open:
+            while any(self._requests.values()):  # noqa: ASYNC110 - once, and briefly
+                await trio.sleep(0.005)
+        for stream in self._requests:
             with suppress(OSError):
                 stream.socket.shutdown(socket.SHUT_RDWR)
         self._handling.cancel()
         await self._closed.wait()
 
     async def _handle(self, stream: trio.SocketStream) -> None:
-        self._open.add(stream)
+        async def app(*exchange: Any) -> None:
+            self._requests[stream] += 1
+            try:
+                await self._server(*exchange)
+            finally:
+                self._requests[stream] -= 1
+                # Hypercorn's reader would wait for ever, if another request came before it closed.
+                if not self._requests[stream] and stream.socket.fileno() < 0:
+                    connection.cancel()
+
+        self._requests[stream] = 0
         try:
-            await TCPServer(self._app, self._config, self._context, *cast(Any, ({}, stream)))
+            with trio.CancelScope() as connection:
+                state = ConnectionState({})
+                await TCPServer(
+                    ASGIWrapper(app), self._config, self._context, state, cast(Any, stream)
+                )
         except Exception:
             logger.exception("A connection failed.")
         finally:
-            self._open.remove(stream)
+            del self._requests[stream]
