@@ -51,7 +51,7 @@ class OutsideCalls:
             seat.recorder.interrupt(ToolResult(call.id, left_as, is_error=True))
             raise
         result = replace(result, content=seat.redact(result.content))
-        seat.recorder.result(result := keep(seat.kit, seat.journal, admitted, result))
+        seat.recorder.result(result := keep(seat.kit, seat.journal, admitted, result), served=True)
         await seat.journal.commit()
         return result
 

@@ -58,7 +58,7 @@ class OutsideSeat(RunSeat):
     ) -> None:
         super().__init__(stage, ledger, dispatch, conversation, queue)
         agent, model = dispatch.role.agent, dispatch.model.model
-        self.recorder = Recorder(self.journal, self.redact, self._on_change)
+        self.recorder = Recorder(self.journal, self.redact, self._on_change, self._on_output)
         self.meter = self.recorder.meter
         self._calls = OutsideCalls(self)
         self.vet = self._calls.vet
@@ -218,6 +218,9 @@ class OutsideSeat(RunSeat):
         bound = self.may_continue()
         if bound is not None and not (bound is SHUT_DOWN and self.in_tools):
             self.give_up(bound)
+
+    def _on_output(self, text: str) -> None:
+        self.host.workplace.report_denials(text)
 
     def _lost(self, exited: Exited) -> Ending:
         why = explain(self, exited)

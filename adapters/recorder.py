@@ -32,15 +32,20 @@ class Recorder:
     """Events go out as they come. The thread gets one call at a time, each followed by its result.
 
     So the thread stays a history that any model takes, in whatever order the calls end.
-    `on_change` hears of each call and each result.
+    `on_change` hears of each call and each result, and `on_output` of the program's own results.
     """
 
     def __init__(
-        self, journal: Journal, redact: Callable[[str], str], on_change: Callable[[], None]
+        self,
+        journal: Journal,
+        redact: Callable[[str], str],
+        on_change: Callable[[], None],
+        on_output: Callable[[str], None],
     ) -> None:
         self._journal = journal
         self._redact = redact
         self._on_change = on_change
+        self._on_output = on_output
         self.running: dict[str, _Step] = {}
         self._backlog: deque[_Step] = deque()
         self._said: list[Text | Thinking] = []
@@ -106,8 +111,10 @@ class Recorder:
         self._journal.output(call)
         self._on_change()
 
-    def result(self, result: ToolResult) -> None:
+    def result(self, result: ToolResult, *, served: bool = False) -> None:
         if result.id in self.running:
+            if not served:
+                self._on_output(result.content)
             self._answer(result)
             self._journal.progress.whole_turns += not self.running
             self._on_change()

@@ -11,12 +11,15 @@ Held = list[tuple[AgentRunLog, str]]
 def held(stage: Stage, shelf: Shelf) -> Held:
     """The conversation's open runs with what holds each, if all of them are held."""
     found: Held = []
-    for record in map(shelf.run, shelf.open_run_ids()):
+    for record in sorted(map(shelf.run, shelf.open_run_ids()), key=lambda each: each.chain_id):
         log = record.log
         if record.depth:
             continue
         if log.status != "pending" or record.stop_requested:
             return []
+        if any(ahead.agent == log.agent for ahead, _ in found):
+            found.append((log, "It waits for the run before it."))
+            continue
         try:
             stage.cast(log.workspace, log.agent)
         except (NotFound, InvalidInput) as error:

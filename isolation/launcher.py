@@ -74,6 +74,12 @@ class Launcher:
         if self._assignment.violation and self._violations <= _MAX_VIOLATIONS:
             self._assignment.violation(self._site.redact(what)[:500])
 
+    def report_denials(self, output: str) -> None:
+        """What the OS denies shows only in what a child prints."""
+        if sandbox := self._site.sandbox:
+            for line in dict.fromkeys(filter(sandbox.denial.search, output.splitlines())):
+                self.report_violation(line)
+
     @asynccontextmanager
     async def launch(
         self,

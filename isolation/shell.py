@@ -61,7 +61,5 @@ async def run_shell(
         for _ in range(_LAST_READS):
             output.feed(child.stdout.receive_nowait() or b"")
     text = output.finish()
-    if site.sandbox:
-        for line in dict.fromkeys(filter(site.sandbox.denial.search, text.splitlines())):
-            launcher.report_violation(line)
+    launcher.report_denials(text)
     return Finished(text, code, timed_out=code is None)

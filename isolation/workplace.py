@@ -131,6 +131,10 @@ class Workplace:
         ) as child:
             yield child
 
+    def report_denials(self, output: str) -> None:
+        """Look for the sandbox's denials in what a spawned program has run."""
+        self._launcher.report_denials(output)
+
     def state_file(self, name: str) -> Path:
         """A place for one of the run's own files, which a child sees only if it is `readable`."""
         return self._folders.state / name
