@@ -172,6 +172,8 @@ def head(row: Row, _: Store) -> Findings:
     yield Link("runs", _run(row.value.chain_id), lambda run: run.thread_id == row.id("thread"))
     if row.value.whole_from > 1:
         yield Link("entries", {"seq": number(row.value.whole_from - 1)})
+    if (session := row.value.session) is not None and session.through:
+        yield Link("entries", {"seq": number(session.through)})
 
 
 def thread(series: Iterator[Row], store: Store) -> Iterator[str]:

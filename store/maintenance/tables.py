@@ -125,7 +125,7 @@ TABLES: Final = Schema(
         "heads",
         _IN + " h {thread}",
         rows.HEAD,
-        "Where a thread stands: the newest message that it has heard, and its deliverables.",
+        "Where a thread stands: its newest message, its deliverables and its outside session.",
         checks.head,
     ),
     Table(

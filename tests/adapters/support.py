@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from inspect import signature
 from pathlib import Path
 
-from callboard import Agent, Runtime
+from callboard import Agent, Runtime, maintenance
 from callboard.isolation.settings import IsolationSettings
 from tests.support import Planted, Stagehand
 
@@ -22,7 +22,7 @@ NO_KEYS = dict.fromkeys(
 
 @asynccontextmanager
 async def open_outside(host, provider=None, **options):
-    """The agent is called `coder`. Any crash of an actor fails the test."""
+    """The agent is called `coder`. A crash of an actor, or a fault in the store, fails the test."""
     known = signature(Runtime.open).parameters.keys() - {"tools", "rules"}
     ours = {name: options.pop(name) for name in list(options) if name in known}
     agent = Agent(**{"name": "coder", "adapter": "acp", "command": STAND_IN} | options)
@@ -34,6 +34,7 @@ async def open_outside(host, provider=None, **options):
     for _, error in machine.crashes:
         if not isinstance(error, Planted):
             raise error
+    assert not maintenance.verify(host.data).flaws
 
 
 def do(*steps):

@@ -226,7 +226,7 @@ async def test_a_clean_close_lets_a_tool_finish_and_the_work_goes_on_at_the_next
         chat = await chat_of(runtime)
         await chat.idle()
         logs = await chat.runs()
-        [result] = of_type(await events_of(await chat.run(first.id)), "toolResult")
+        [result] = of_type(await events_of(await runtime.run(first.id)), "toolResult")
     assert result.content == "Slept\n"
     assert [(each.id, each.summary) for each in logs][1] == (second.id, "Next")
     assert (logs[0].stop_reason, logs[2].attempt, logs[2].delivered) == ("shutdown", 0, True)
@@ -244,7 +244,8 @@ async def test_after_a_killed_runtime_the_approval_and_the_waiting_message_survi
                 chat = await runtime.conversation("c", agent="coder")
                 await until(await chat.send({do(["bash", "rm -f x; echo Gone"])!r}), "approval")
                 await chat.send({do(["say", "Next"])!r})
-                print(*(each.id for each in await runtime.approvals()), file=open(DATA + ".id", "w"))
+                with open(DATA + ".id", "w") as file:
+                    print(*(each.id for each in await runtime.approvals()), file=file)
                 await die()
         """,
     )

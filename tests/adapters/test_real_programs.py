@@ -1,15 +1,15 @@
 """Claude Code and opencode from `make agents`, in the sandbox, against the mock provider."""
 
+import base64
 import os
 import signal
 import uuid
 from pathlib import Path
 
-import anyio
 import msgspec
 import pytest
 
-from callboard import Price, Thinking, ToolCall, ToolResult, Usage, UserMessage, tool
+from callboard import Attachment, Price, Thinking, ToolCall, ToolResult, Usage, UserMessage, tool
 from callboard.testing.provider import MockProvider
 from tests.adapters.support import INSTALLED, of_type, open_outside
 from tests.isolation.support import commit, git, running, unavailable, until
@@ -71,9 +71,13 @@ def heard(request):
     )
 
 
-@both
+@pytest.mark.parametrize(
+    ("program", "anyio_backend"),
+    [(claude, "trio"), (claude, "asyncio"), (OpenCode(), "trio")],
+    ids=["claude-code-trio", "claude-code-asyncio", "opencode-trio"],
+)
 async def test_it_edits_calls_our_tools_is_denied_a_push_and_takes_a_second_message(
-    program, boxed, source, tmp_path
+    program, anyio_backend, boxed, source, tmp_path
 ):
     @tool(read_only=True)
     async def lookup(order: int) -> str:
@@ -133,9 +137,7 @@ async def test_a_stop_in_mid_tool_leaves_no_process_and_the_session_goes_on(
         async with program.open(boxed, provider) as runtime:
             chat = await runtime.conversation("nap", agent="coder")
             run = await chat.send("Sleep")
-            with anyio.fail_after(60):
-                while not running(f"{tmp_path}/nap 60"):
-                    await anyio.sleep(0.05)
+            await until(lambda: running(f"{tmp_path}/nap 60"), 60)
             assert (await run.stop()).stop_reason == "stopped"
             assert not running(str(tmp_path))
             assert "may have partly run" in of_type(await events_of(run), "toolResult")[0].content
@@ -152,9 +154,7 @@ async def test_a_killed_program_is_lost_and_its_successor_resumes_the_session(
     with scripted(nap, "Recovered.") as provider:
         async with program.open(boxed, provider) as runtime:
             run = await (await runtime.conversation("c", agent="coder")).send("Sleep")
-            with anyio.fail_after(60):
-                while not running(f"{tmp_path}/nap 60"):
-                    await anyio.sleep(0.05)
+            await until(lambda: running(f"{tmp_path}/nap 60"), 60)
             os.kill((await run.log()).pid, signal.SIGKILL)
             last, first = await run.wait(), await run.log()
             await until(lambda: not running(f"{tmp_path}/nap"))
@@ -245,3 +245,16 @@ async def test_claude_code_is_told_the_history_when_its_session_is_gone(boxed):
             assert (await ask(chat, "Sure?")).summary == "Yes."
     last = turns(provider)[-1]
     assert last.turn == 0 and "AGENT: Blue." in heard(last)
+
+
+@both
+@on_asyncio
+async def test_an_image_reaches_the_model(program, boxed):
+    pixel = base64.b64decode(
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    )
+    with scripted("A dot.") as provider:
+        async with program.open(boxed, provider) as runtime:
+            chat = await runtime.conversation("c", agent="coder")
+            await ask(chat, "What is it?", attachments=[Attachment(pixel, "image/png")])
+    assert [each.media_type for each in turns(provider)[0].attachments] == ["image/png"]
