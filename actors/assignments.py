@@ -24,5 +24,4 @@ def assignment(info: ConversationInfo, log: AgentRunLog, wake: Message | None) -
         repos=info.repos,
         env={name: value for name, value in variables.items() if isinstance(value, str)},
         requester=wake.requester if wake else None,
-        owner=wake is not None and wake.owner,
     )

@@ -282,7 +282,10 @@ class Conversation(Actor[Any]):
         ledger.amend(batch := self._shelf.batch(), replace(ledger.info, takeover=None))
         listening = (each for each in runs.live.values() if not each.leaving and not each.ending)
         agents = tuple({each.record.log.agent: None for each in listening if not each.record.depth})
-        seq = self._post(batch, draft, agents)
+        # This message must neither give a run the owner's rights nor take them away.
+        wakes = [self._shelf.message(each.record.message_seq) for each in runs.live.values()]
+        owner = bool(wakes) and all(wake is not None and wake.owner for wake in wakes)
+        seq = self._post(batch, replace(draft, owner=owner), agents)
         for agent in agents:
             runs.address(batch, agent, seq)
         return self._then_release(runs.submit(batch))

@@ -115,7 +115,10 @@ class HarnessSeat(RunSeat):
             self._cycle = []
         journal.progress.looping = bool(self._cycle)
         if steering.messages:
+            was_for_owner = self.for_owner
             self._hear(steering.messages)
+            if was_for_owner and not self.for_owner and (closing := self.host.close()) is not None:
+                await closing  # The next workplace is made without the owner's token.
         if (mode := dispatch.record.mode_in(self.ledger.info.mode)) != self.kit.mode.name:
             await self._change_mode(mode)
 

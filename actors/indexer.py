@@ -4,6 +4,9 @@ from functools import partial
 from itertools import islice
 from typing import Final
 
+import anyio
+from anyio.lowlevel import checkpoint_if_cancelled
+
 from callboard.actors.reaction import Reaction
 from callboard.actors.stage import Stage
 from callboard.domain.limits import HISTORY_WINDOW_CHARS
@@ -46,7 +49,10 @@ class Indexer(Reaction):
     async def _work(self) -> None:
         while self._behind:
             shelf = self._behind.pop(next(iter(self._behind)))
-            batch = await self.system.executor.run(partial(self._next_batch, shelf), "runtime")
+            # A close waits for this: to exit with a thread inside the embedding model is to abort.
+            with anyio.CancelScope(shield=True):
+                batch = await self.system.executor.run(partial(self._next_batch, shelf), "runtime")
+            await checkpoint_if_cancelled()
             if batch.changes and shelf.exists():
                 await self.submit(batch)
                 self._behind.setdefault(shelf.id, shelf)

@@ -75,6 +75,12 @@ class RunSeat(ABC):
         return self.call_id(place)
 
     @property
+    def for_owner(self) -> bool:
+        """Whether the server's owner, and nobody else, has directed this work."""
+        woken = self.wake is not None and self.wake.owner
+        return woken and not self.dispatch.root.journal.head.guest
+
+    @property
     def silence_ends_run(self) -> bool:
         return self.dispatch.role.agent.silence_limit_s is not None
 
@@ -178,6 +184,8 @@ class RunSeat(ABC):
                 metadata_seq = message.seq if message.metadata else metadata_seq
                 if message.seq > record.message_seq:
                     journal.emit(Debug("steering", clip(message.text, 500)))
+                    if self.for_owner and not message.owner:
+                        journal.move_head(guest=True)
         journal.hear(messages, metadata_seq)
         if self.kit.output is not None:
             journal.move_head(handed={}, notes=())  # That output answered an older question.

@@ -49,6 +49,7 @@ class ToolHost:
             self._workplace = seat.stage.site.workplace(
                 replace(
                     assignment(seat.ledger.info, seat.dispatch.record.log, wake),
+                    owner=seat.for_owner,
                     read_only=seat.kit.mode.read_only,
                     ask=seat.guard.permit_effect,
                     violation=self._violation,

@@ -30,8 +30,8 @@ async def control_goal(link: Link, shelf: Shelf, control: Control) -> Goal:
 def describe(goal: Goal | None) -> str:
     if goal is None:
         return "This conversation has no goal."
-    terms = goal.terms
+    terms, segments = goal.terms, f"{goal.segments} segment{'s' * (goal.segments != 1)}"
     return (
-        f"The {terms.kind} is {goal.status}, after {goal.segments} segment{'s' * (goal.segments != 1)} and "
+        f"The {terms.kind} is {goal.status}, after {segments} and "
         f"{goal.spent_cents:.2f} of {terms.budget_cents:g} cents. {goal.reason}\n{terms.text}"
     )

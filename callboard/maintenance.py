@@ -15,7 +15,7 @@ from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import check_name
 from callboard.isolation.disk import Folders, remove_tree
-from callboard.isolation.site import _discard
+from callboard.isolation.site import discard_folder
 from callboard.isolation.work import Work
 from callboard.store.directory import store_path
 from callboard.store.disk import LmdbDisk
@@ -113,7 +113,7 @@ class _Directories:
             return portal.call(work.unpushed)
 
     def reclaim(self, info: ConversationInfo) -> None:
-        _discard(self._top(info))
+        discard_folder(self._top(info))
 
     def _top(self, info: ConversationInfo) -> Path:
         return Folders(self._data, str(workspace_id(info.workspace)), info.id).top
@@ -132,7 +132,7 @@ def _sweep(data: Path) -> None:
         }
         for mirror in list(workspace.glob("mirrors/*")):
             if mirror.name not in borrowed:
-                _discard(mirror)
+                discard_folder(mirror)
 
 
 def _path(place: Place) -> Path:

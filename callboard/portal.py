@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 import pykka
+import sniffio
 
 from callboard.domain.errors import CallboardError, RuntimeClosed
 from callboard.supervision import System
@@ -89,6 +90,7 @@ class Portal(Generic[V]):
 
     def _main(self, manager: Callable[[], AbstractAsyncContextManager[V]], backend: str) -> None:
         error: BaseException = RuntimeClosed("The runtime is closed.")
+        sniffio.current_async_library_cvar.set(None)  # The opener may be inside another loop.
         try:
             error = anyio.run(self._serve, manager, backend=backend) or error
         except BaseException as failure:  # noqa: BLE001 - the futures carry it to the callers

@@ -5,9 +5,10 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from callboard.domain.errors import CallboardError
+from callboard.domain.errors import CallboardError, InvalidInput
 from callboard.domain.events import Text, Thinking, ToolCall, Usage
 from callboard.domain.history import HistoryItem, Sealed
+from callboard.domain.limits import check_range
 
 Part = Text | Thinking | ToolCall | Sealed | Usage
 
@@ -27,6 +28,14 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     temperature: float | None = None
     thinking: Literal["low", "medium", "high"] | None = None
     extra_body: Mapping[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.max_output_tokens is not None:
+            check_range("max_output_tokens", self.max_output_tokens, 1, 1e9)
+        if self.temperature is not None:
+            check_range("temperature", self.temperature, 0, 100)
+        if self.thinking not in (None, "low", "medium", "high"):
+            raise InvalidInput(f"thinking is low, medium or high, not {self.thinking!r:.40}.")
 
 
 class Request(Struct, frozen=True):

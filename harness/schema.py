@@ -68,11 +68,11 @@ def to_json(value: Any) -> str:
     except UnicodeEncodeError:
         import json  # Unlike msgspec, it lets lone surrogates through, to be replaced.
 
-        text = json.dumps(msgspec.to_builtins(value, enc_hook=_flatten), ensure_ascii=False)
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=flatten), ensure_ascii=False)
         return _encode(json.loads(scrub(text))).decode()
 
 
-def _flatten(value: Any) -> Any:
+def flatten(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
@@ -85,7 +85,7 @@ def _flatten(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
 
 
-_encode: Final = msgspec.json.Encoder(enc_hook=_flatten).encode
+_encode: Final = msgspec.json.Encoder(enc_hook=flatten).encode
 
 
 def _build(kind: Any, value: Any) -> Any:

@@ -93,7 +93,7 @@ class Site:
         async with self.locks.hold(folders.top):
             if not force:
                 await self._refuse_to_lose(workspace_id, conversation_id)
-            await self.blocking(lambda: _discard(folders.top))
+            await self.blocking(lambda: discard_folder(folders.top))
 
     async def reclaim_workspace(self, workspace_id: str, force: bool = False) -> None:
         """Remove the directories of all its conversations, and its copies of repos."""
@@ -101,7 +101,7 @@ class Site:
         if not force:
             for top in await self.blocking(lambda: sorted(folder.glob("conversations/[!.]*"))):
                 await self._refuse_to_lose(workspace_id, top.name)
-        await self.blocking(lambda: _discard(folder))
+        await self.blocking(lambda: discard_folder(folder))
 
     async def _refuse_to_lose(self, workspace_id: str, conversation_id: str) -> None:
         if unpushed := await self.work(workspace_id, conversation_id).unpushed():
@@ -157,7 +157,7 @@ class Site:
         )
 
 
-def _discard(folder: Path) -> None:
+def discard_folder(folder: Path) -> None:
     """Move it aside first, so that a crash never leaves half a worktree in use."""
     aside = folder.with_name(f".discarded-{folder.name}")
     remove_tree(aside)

@@ -36,13 +36,13 @@ class Disk(Protocol):
 
 class LmdbDisk:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
-        self._path = path
+        self.path = path
         self._commits = 0
         try:
             if not read_only:
                 path.mkdir(mode=0o700, exist_ok=True)
             _reserve(path / "lock.mdb")
-            self._env = lmdb.open(
+            self.env = lmdb.open(
                 str(path),
                 map_size=MAP_BYTES,
                 readonly=read_only,
@@ -52,18 +52,18 @@ class LmdbDisk:
                 readahead=False,
             )
             # A reader that was killed keeps its slot, and pins old pages, until someone sweeps.
-            self._env.reader_check()
+            self.env.reader_check()
         except (lmdb.Error, OSError) as error:
             raise StoreError(f"Cannot open the store in {path}: {error}") from error
 
     def get(self, key: bytes) -> bytes | None:
-        with self._env.begin() as transaction:
+        with self.env.begin() as transaction:
             return transaction.get(key)
 
     def page(self, start: bytes, stop: bytes, reverse: bool, limit: int) -> tuple[list[Row], bool]:
         rows: list[Row] = []
         size = 0
-        with self._env.begin() as transaction:
+        with self.env.begin() as transaction:
             cursor = transaction.cursor()
             if reverse:
                 found = cursor.prev() if cursor.set_range(stop) else cursor.last()
@@ -83,8 +83,8 @@ class LmdbDisk:
         self._commits += 1
         try:
             if not self._commits % COMMITS_BETWEEN_SWEEPS:
-                self._env.reader_check()
-            with self._env.begin(write=True) as transaction:
+                self.env.reader_check()
+            with self.env.begin(write=True) as transaction:
                 cursor = transaction.cursor()
                 cursor.putmulti([row for row in changes.items() if row[1] is not None])  # type: ignore[misc]
                 for key in [key for key, value in changes.items() if value is None]:
@@ -94,12 +94,12 @@ class LmdbDisk:
                         cursor.delete()
         except lmdb.Error as error:
             raise StoreError(
-                f"Cannot write to the store in {self._path} ({error}). Is the disk full? "
+                f"Cannot write to the store in {self.path} ({error}). Is the disk full? "
                 "All that was acknowledged before is safe."
             ) from error
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
 
 def _reserve(lock: Path) -> None:

@@ -56,6 +56,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     `heard_seq` is the newest message in it, so all later ones are its steering queue. The rest is
     about its latest chain of runs: its entries begin at `whole_from`, it has been given the
     one-time `notes` with these codes, and has `handed` these arguments to its deliverable tools.
+    Once it has heard a `guest`, anyone but the server's owner, it has none of the owner's rights.
     An outside chain has used up `answers` approvals. The `session` outlasts chains.
     """
 
@@ -63,6 +64,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     chain_id: str = ""
     whole_from: int = 1
     metadata_seq: int = 0
+    guest: bool = False
     notes: tuple[str, ...] = ()
     handed: dict[str, list[dict[str, Any]]] = {}
     answers: int = 0

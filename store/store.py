@@ -56,7 +56,7 @@ class Store:
         self._last: Promise[None] = Promise.resolved(None)
         self._outbox_seq = 0
         self._check_format()
-        _stores.add(self)
+        open_stores.add(self)
 
     def get(self, key: bytes, decoder: Decoder[T]) -> T | None:
         self.check_open()
@@ -114,6 +114,10 @@ class Store:
         """Kept once everything submitted so far can be read."""
         return self._last
 
+    @property
+    def closed(self) -> bool:
+        return self._closed is not None
+
     def check_open(self) -> None:
         if self._closed is not None:
             raise self._closed.with_traceback(None)
@@ -168,11 +172,11 @@ class Store:
             )
 
 
-_stores: WeakSet[Store] = WeakSet()
+open_stores: WeakSet[Store] = WeakSet()
 
 
 def _disown_in_child() -> None:
-    for store in _stores:
+    for store in open_stores:
         store.disown()
 
 

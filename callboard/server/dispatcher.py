@@ -11,7 +11,7 @@ from callboard.chat import Chat
 from callboard.domain.agent import Agent, StoredAgent
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import plain_json
-from callboard.harness.schema import _flatten
+from callboard.harness.schema import flatten
 from callboard.remote.errors import Forbidden
 from callboard.remote.operations import OPERATIONS, ChatRef, Operation, RunRef
 from callboard.remote.tokens import Grant, Keyring, Tokens
@@ -22,7 +22,7 @@ from callboard.server import rights
 from callboard.store.feeds import Page
 from callboard.workspace import Workspace
 
-_encode: Final = msgspec.json.Encoder(enc_hook=_flatten).encode
+_encode: Final = msgspec.json.Encoder(enc_hook=flatten).encode
 
 
 class Dispatcher:

@@ -13,7 +13,7 @@ from callboard.domain.errors import StoreError
 from callboard.store.directory import read_only, store_path
 from callboard.store.disk import Changes, LmdbDisk, Row
 from callboard.store.lock import DirectoryLock
-from callboard.store.store import Store, _stores
+from callboard.store.store import Store, open_stores
 
 _READ_ALL: Final = """
 import sys, lmdb
@@ -58,13 +58,9 @@ def reading(data: Path) -> Iterator[Store]:
     path = store_path(data).resolve()
     try:
         # LMDB lets a process open a path only once, so a runtime of this one lends its disk.
-        for store in list(_stores):
+        for store in list(open_stores):
             disk = store.disk
-            if (
-                store._closed is None
-                and isinstance(disk, LmdbDisk)
-                and disk._path.resolve() == path
-            ):
+            if not store.closed and isinstance(disk, LmdbDisk) and disk.path.resolve() == path:
                 yield store
                 return
         _check_file(data)
@@ -78,7 +74,7 @@ def reading(data: Path) -> Iterator[Store]:
 def frozen(data: Path) -> Iterator[Frozen]:
     with reading(data) as store:
         assert isinstance(store.disk, LmdbDisk)
-        with closing(Frozen(store.disk._env.begin())) as disk:
+        with closing(Frozen(store.disk.env.begin())) as disk:
             yield disk
 
 
@@ -109,7 +105,7 @@ def _check_file(data: Path) -> None:
     """
     file = _file_of(data)
     with closing(LmdbDisk(file.parent, read_only=True)) as disk:
-        size = (disk._env.info()["last_pgno"] + 1) * disk._env.stat()["psize"]
+        size = (disk.env.info()["last_pgno"] + 1) * disk.env.stat()["psize"]
     if file.stat().st_size < size:
         command = [sys.executable, "-P", "-c", _READ_ALL, str(file.parent)]
         if subprocess.run(command, capture_output=True).returncode < 0:

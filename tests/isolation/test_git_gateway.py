@@ -12,7 +12,7 @@ from callboard.isolation.settings import GitHubApp
 from callboard.isolation.worktrees.source import normal_remote
 from tests.isolation.stand_ins import GitHub, serving
 from tests.isolation.support import Guardrails, commit, fingerprint, git, sh, write
-from tests.support import Script, ask, call, events_of
+from tests.support import Gate, Script, ask, call, events_of, results
 
 pytestmark = pytest.mark.anyio
 COMMIT = "echo two > app.py && git commit -qam Fix"
@@ -183,3 +183,22 @@ async def test_a_run_is_told_of_what_its_sandbox_denied(boxed, source, opened):
         events = await events_of(await (await runtime.conversation("c", repos=[source])).send("Go"))
     assert "sandboxViolation" in [event.type for event in events]
     assert not (source / "planted").exists()
+
+
+@pytest.mark.parametrize("by_owner", [True, False])
+async def test_a_run_loses_the_personal_token_when_a_guest_steers_it(
+    source, github, opened, by_owner
+):
+    fetch, gate = call("bash", command="git fetch"), Gate()
+    model = Script([gate, fetch], fetch, "Done.")
+    isolation = IsolationSettings(sandbox="off", github_url=github.server.url)
+    async with opened(
+        model, *coding_tools, isolation=isolation, env={"GITHUB_TOKEN": GitHub.PAT}
+    ) as runtime:
+        chat = await runtime.conversation("c", repos=[source])
+        run = await chat.send("Go", owner=True)
+        await gate.reached.wait()
+        await chat.send("More", owner=by_owner)
+        gate.open()
+        await run.wait()
+    assert [result.is_error for result in results(model.requests[-1])] == [False, not by_owner]

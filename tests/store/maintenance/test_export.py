@@ -52,7 +52,7 @@ async def test_no_transaction_is_open_while_a_record_is_being_written(opened):
         with reading(opened.data) as store:
             for _ in maintenance.export(opened.data):
                 count += 1
-                _, *slots = store.disk._env.readers().splitlines()
+                _, *slots = store.disk.env.readers().splitlines()
                 assert all(slot.endswith(" -") for slot in slots)
                 if count == 5:
                     await ask(chat)
