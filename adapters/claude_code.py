@@ -114,7 +114,7 @@ class Stream:
         self._recorder = seat.recorder
         self._started = False
         self._streaming: str | None = None
-        self._allowed: set[str] = set()
+        self._vetted: dict[str, ToolCall | ToolResult] = {}
 
     def feed(self, message: Json) -> bool:
         """Return whether this was the last."""
@@ -146,12 +146,11 @@ class Stream:
         answer: Json = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
         if not is_served(seat.kit, call.name):  # The server judges those, whoever calls it.
             vetted = await seat.vet(call, partial(action_of, seat.paths, call.name))
+            self._vetted[call.id] = vetted
             if isinstance(vetted, ToolResult):
                 answer.update(permissionDecision="deny", permissionDecisionReason=vetted.content)
-            else:
-                self._allowed.add(call.id)
-                if vetted.arguments != call.arguments:
-                    answer["updatedInput"] = vetted.arguments
+            elif vetted.arguments != call.arguments:
+                answer["updatedInput"] = vetted.arguments
         return msgspec.json.encode({"hookSpecificOutput": answer})
 
     def _on_init(self, message: Json) -> None:
@@ -196,14 +195,13 @@ class Stream:
             return
         parts = (text_at(part, "text") or "[an attachment]" for part in list_at(block, "content"))
         failed = at(block, "is_error") is True
-        self._recorder.result(
-            ToolResult(call_id, text_at(block, "content") or "\n".join(parts), failed)
-        )
-        if not failed and call_id not in self._allowed:
+        result = ToolResult(call_id, text_at(block, "content") or "\n".join(parts), failed)
+        vetted = self._vetted.pop(call_id, None)
+        self._recorder.result(vetted if failed and isinstance(vetted, ToolResult) else result)
+        if not failed and not isinstance(vetted, ToolCall):
             # Claude Code lets calls that it deems read-only through when a hook fails.
             why = "Claude Code ran a tool without asking the guardrails, so the run was ended."
             raise ModelError(why, "refused", code="hookBypassed")
-        self._allowed.discard(call_id)
 
     def _on_end(self, message: Json) -> None:
         if message.get("is_error") is not True:

@@ -184,7 +184,8 @@ async def test_a_repo_s_own_settings_cannot_turn_the_guardrails_off(program, box
         async with program.open(boxed, provider) as runtime:
             run = await (await runtime.conversation("c", agent="coder", repos=[source])).send("Go")
             [result] = of_type(await events_of(run), "toolResult")
-    assert "fileDelete" in result.content and list(boxed.data.rglob("app.py"))
+    assert result.content.startswith("Denied") and "fileDelete" in result.content
+    assert list(boxed.data.rglob("app.py"))
 
 
 @on_trio
