@@ -9,6 +9,9 @@ import click
 COMMANDS: Final = {
     "run": "Give a coding agent a task, and watch and steer it.",
     "chat": "Talk to agents: steer, pause, take over, approve.",
+    "tail": "Watch a conversation from a second terminal.",
+    "steer": "Send a line to an agent that is working on a server.",
+    "stop": "Stop a conversation's runs.",
     "runs": "List runs, newest first.",
     "show": "Print a run's log, transcript and run tree.",
     "resume": "Finish the runs that a crash or a shutdown left open.",

@@ -51,7 +51,7 @@ def _with_coder(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _declared(setup: Setup, leave: Leave, workspace: str) -> Config:
-    config = _from_file(setup) if setup.config else Config({})
+    config = from_file(setup) if setup.config else Config({})
     options = dict(config.options)
     for key, value in (_from_app(*setup.app) if setup.app else {}).items():
         options[key] = [*options.get(key, ()), *value] if key in JOINED else value
@@ -144,7 +144,7 @@ def recalls_by_meaning() -> bool:
     return os.environ.get("CALLBOARD_RECALL") != "off" and find_spec("fastembed") is not None
 
 
-def _from_file(setup: Setup) -> Config:
+def from_file(setup: Setup) -> Config:
     document = read_document(setup.config or "")
     if setup.found and not is_trusted(document):
         keys = ", ".join(line.partition(" = ")[0] for line in powers(document))

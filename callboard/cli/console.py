@@ -41,6 +41,9 @@ class Console:
         self.unattended = unattended
         self.can_ask = not unattended and at_keyboard()
         self.has_approver = False  # The person, or an app's own.
+        self.served = False
+        self.as_owner = True
+        self.cap_cents: float | None = None  # For each run, where the agent cannot be given one.
         self.interrupted = trio.Event()
         self.leaving = trio.Event()
         self.follower: Follower | None = None

@@ -15,7 +15,7 @@ from callboard.cli.text import one_line
 from callboard.domain.conversation import Message
 from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolResult
 from callboard.domain.runlog import AgentRunLog
-from callboard.workspace import Workspace
+from callboard.run import Run
 
 
 @dataclass
@@ -33,11 +33,13 @@ class _Lane:
 class Follower:
     """Shows what comes after `mark`. One run streams, and those beside it get a margin."""
 
-    def __init__(self, screen: Screen, workspace: Workspace, chat: Chat, mark: Mark) -> None:
+    def __init__(
+        self, screen: Screen, run: Callable[[str], Awaitable[Run]], chat: Chat, mark: Mark
+    ) -> None:
         self.chat = chat
         self.denials: list[str] = []
         self._screen = screen
-        self._workspace = workspace
+        self._run = run
         self._mark = mark
         self._lanes: dict[str, _Lane] = {}
         self._spent = Spent()
@@ -105,14 +107,14 @@ class Follower:
                 await self._lane(event.message)
             elif isinstance(event, ToolResult | Done):  # A subagent's end comes before its result.
                 for run_id in list(lane.subagents):
-                    if (await (await self._workspace.run(run_id)).log()).closed:
+                    if (await (await self._run(run_id)).log()).closed:
                         lane.subagents.remove(run_id)
                         await self._take_the_rest(run_id)
             self.show(event.run_id, [event])
 
     async def _take_the_rest(self, run_id: str) -> None:
         if not (lane := await self._lane(run_id)).log.closed:
-            async for events in (await self._workspace.run(run_id)).events(lane.seq).batches:
+            async for events in (await self._run(run_id)).events(lane.seq).batches:
                 await self._take(events)
 
     async def _runs(self) -> list[AgentRunLog]:
@@ -122,7 +124,7 @@ class Follower:
     async def _lane(self, run_id: str) -> _Lane:
         if run_id in self._lanes:
             return self._lanes[run_id]
-        log = await (await self._workspace.run(run_id)).log()
+        log = await (await self._run(run_id)).log()
         live = [lane for lane in self._lanes.values() if not lane.log.closed]
         if log.spawned_by_run_id is not None:
             above = self._lanes.get(log.spawned_by_run_id)

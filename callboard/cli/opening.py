@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,23 +14,30 @@ from callboard.cli.following import Follower
 from callboard.cli.options import command_line
 from callboard.cli.reading import reading
 from callboard.cli.screen import Screen
+from callboard.cli.served import Served
 from callboard.domain.approval import Approval
 from callboard.runtime import Runtime
 from callboard.store.catalog import Catalog
 from callboard.store.feeds import stored_events
 
 Job = Callable[[Runtime, Console], Awaitable[bool]]
-Steps = Sequence[tuple[Job, dict[str, Any]]]
+Steps = Sequence[tuple[Job, dict[str, Any] | Served]]
 
 
 def perform(
-    job: Job, data: Path, *, as_json: bool, unattended: bool = False, **options: Any
+    job: Job,
+    data: Path,
+    *,
+    as_json: bool,
+    unattended: bool = False,
+    server: Served | None = None,
+    **options: Any,
 ) -> int:
-    """Run `job` on trio, in a runtime opened with `options`. Return the command's exit code.
+    """Run `job` through `server` or in a runtime opened with `options`. Return the exit code.
 
     The job says whether it succeeded. SIGTERM and SIGHUP cancel it, and leave its runs to `resume`.
     """
-    return perform_each([(job, options)], data, as_json=as_json, unattended=unattended)
+    return perform_each([(job, server or options)], data, as_json=as_json, unattended=unattended)
 
 
 def perform_each(steps: Steps, data: Path, *, as_json: bool, unattended: bool = False) -> int:
@@ -50,20 +58,31 @@ async def _perform(steps: Steps, data: Path, console: Console) -> int:
                 if console.leaving.is_set() or console.interrupted.is_set():
                     succeeded = False
                     break
-                approver = _leave_pending if console.can_ask else None
-                options = {"approver": approver, **options}
-                console.has_approver = options["approver"] is not None
-                async with Runtime.open(data, recover=False, **options) as runtime:
+                async with _open(data, options, console) as runtime:
                     succeeded &= bool(await unless(console.leaving, partial(job, runtime, console)))
-                    if console.leaving.is_set():
+                    if console.leaving.is_set() and not console.served:
                         await console.say("Closing. A tool that is running may finish first.")
             tasks.cancel_scope.cancel()
+    if console.leaving.is_set() and console.served:
+        console.screen.notice("The work goes on in the server.")
+        return 128 + signal.SIGTERM
     if console.leaving.is_set():
         if console.follower is not None:
             _show_the_rest(data, console.follower)
         console.screen.notice(f"To go on: {command_line('resume', data)}")
         return 128 + signal.SIGTERM
     return 0 if succeeded else 128 + signal.SIGINT if console.interrupted.is_set() else 1
+
+
+def _open(
+    data: Path, how: dict[str, Any] | Served, console: Console
+) -> AbstractAsyncContextManager[Runtime]:
+    if isinstance(how, Served):
+        console.served = console.has_approver = True
+        return how.connect()
+    options = {"approver": _leave_pending if console.can_ask else None, **how}
+    console.has_approver = options["approver"] is not None
+    return Runtime.open(data, recover=False, **options)
 
 
 async def _leave_pending(_approval: Approval) -> None:

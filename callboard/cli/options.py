@@ -2,14 +2,18 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, Final
 
 import click
 
 from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import check_name
+
+URL_KEY: Final = "callboard.url"
 
 
 def default_data() -> Path:
@@ -21,9 +25,12 @@ def default_data() -> Path:
 def command_line(
     command: str, data: Path, *arguments: str, workspace: str = DEFAULT_WORKSPACE
 ) -> str:
-    """What to type to run another command on the same data directory."""
+    """What to type to run another command on the same data directory or server."""
     usual = Path(os.environ.get("CALLBOARD_DATA") or default_data())
     where = [] if data == usual else ["--data", str(data)]
+    context = click.get_current_context(silent=True)
+    if context is not None and URL_KEY in context.meta:
+        where = ["--url", context.meta[URL_KEY]]
     where += [] if workspace == DEFAULT_WORKSPACE else ["--workspace", workspace]
     return shlex.join(["callboard", command, *arguments, *where])
 
@@ -48,6 +55,26 @@ data_option = click.option(
     show_envvar=True,
     help="The data directory. By default, 'callboard' in your user data directory.",
 )
+
+
+def _url(context: click.Context, _option: click.Parameter, url: str | None) -> None:
+    if url is not None:
+        context.meta[URL_KEY] = url
+
+
+url_option = click.option(
+    "--url",
+    callback=_url,
+    expose_value=False,
+    metavar="URL",
+    help="A server elsewhere, in place of the data directory. The token is $CALLBOARD_TOKEN.",
+)
+
+
+def server_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """For a command that asks `server_for`, which is what reads `--url`."""
+    return data_option(url_option(command))
+
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON lines on stdout, and all else on stderr."

@@ -44,6 +44,7 @@ class Questions:
         self._workspace = workspace
         self._conversation = conversation
         self._asked: Approval | None = None
+        self._announced: set[str] = set()
 
     async def pending(self) -> list[Approval]:
         approvals = await self._workspace.approvals()
@@ -57,6 +58,14 @@ class Questions:
             if self._asked is not None:
                 print_approval(self._screen, self._asked)
                 self.remind()
+
+    async def announce(self) -> None:
+        """Where this command cannot take an answer, but another can."""
+        for approval in await self.pending():
+            if approval.id not in self._announced:
+                self._announced.add(approval.id)
+                print_approval(self._screen, approval)
+                self._screen.notice(f"Waiting for `callboard approve {approval.id}`.")
 
     def remind(self) -> None:
         if self._asked is not None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from callboard.domain.agent import workspace_id
 from callboard.domain.conversation import ConversationInfo
-from callboard.domain.errors import InvalidInput, NotFound
+from callboard.domain.errors import Busy, InvalidInput, NotFound
 from callboard.isolation.disk import Folders
 from callboard.store.catalog import Catalog
 from callboard.store.directory import read_only, store_path
@@ -40,8 +40,34 @@ def find_conversation(data: Path, workspace: str, name: str | None) -> Conversat
         catalog = Catalog(store, workspace)
         shelf = find_run(catalog, None)[0] if name is None else catalog.named(name)
         if shelf is None:
-            raise NotFound(f"There is no conversation {name!r:.80}. `callboard runs` lists them.")
+            raise no_conversation(name)
         return shelf.info()
+
+
+def no_conversation(name: str | None) -> NotFound:
+    return NotFound(f"There is no conversation {name!r:.80}. `callboard runs` lists them.")
+
+
+def owner_of(data: Path) -> int | None:
+    """The process whose runtime has the directory. Trying the lock could make an open fail."""
+    import psutil
+
+    lock = (data / "lock").resolve()
+    try:
+        pid = int(lock.read_bytes())
+        return pid if str(lock) in [f.path for f in psutil.Process(pid).open_files()] else None
+    except psutil.AccessDenied:
+        return pid
+    except (OSError, ValueError, psutil.NoSuchProcess):
+        return None
+
+
+def refuse_if_owned(data: Path, advice: str) -> None:
+    if (pid := owner_of(data)) is not None:
+        raise Busy(
+            f"Process {pid} is using {data}, and is not a server. {advice}, "
+            "or next time start `callboard serve` first."
+        )
 
 
 def require_store(data: Path) -> None:

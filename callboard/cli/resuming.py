@@ -69,7 +69,7 @@ async def resume(left: Sequence[Left], runtime: Runtime, console: Console) -> bo
     for each, workspace, chat in zip(left, workspaces, chats, strict=True):
         if console.interrupted.is_set():
             return False
-        if each.setup is not None:
+        if each.setup is not None and not console.served:
             chat = await workspace.conversation(chat.name, agent=each.setup.agent)
         await console.say(f"Resuming {each}.")
         succeeded &= await console.attend(workspace, chat, each.mark)

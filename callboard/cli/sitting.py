@@ -16,6 +16,7 @@ from callboard.cli.questions import Questions
 from callboard.cli.reading import Mark
 from callboard.cli.text import one_line
 from callboard.domain.attachments import Attachment
+from callboard.domain.commands import parse_command
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
 from callboard.goals import describe
 from callboard.run import Run
@@ -33,7 +34,24 @@ async def send(
     console: "Console", chat: Chat, text: str, attachments: Sequence[Attachment] = ()
 ) -> Run:
     """As the person at the terminal. The answer to a command that needs no run is printed."""
-    run = await chat.send(text, attachments=attachments, author=author(), owner=True)
+    command = parse_command(text, ()) if console.served else None
+    goal = command is not None and not command.skill and command.name in ("goal", "loop")
+    if goal and console.cap_cents is not None:
+        raise InvalidInput("On a server, --max-cost cannot cap a goal. Give the goal a --budget.")
+    live = [log.id for log in await chat.runs() if not log.closed] if goal else []
+    run = await chat.send(
+        text,
+        attachments=attachments,
+        author=author(),
+        owner=console.as_owner,
+        max_cost_cents=console.cap_cents,
+    )
+    if goal and run.id and (run.id in live or (await run.log()).goal_id is None):
+        if run.id not in live:
+            await run.stop()  # It has none of the goal's bounds.
+        raise InvalidInput(
+            f"No goal was started: the server's agent {chat.agent} needs autonomous = true."
+        )
     if not run.id and console.screen.as_json:
         for event in await run.transcript():
             Display(console.screen).show(event)
@@ -47,7 +65,7 @@ class Sitting:
         self.console = console
         self.workspace = workspace
         self.chat = chat
-        self.follower = console.follower = Follower(console.screen, workspace, chat, mark)
+        self.follower = console.follower = Follower(console.screen, workspace.run, chat, mark)
         self.questions = Questions(console.screen, workspace, chat.name)
         self._sending = trio.Lock()
 
@@ -88,20 +106,33 @@ class Sitting:
     async def rest(self) -> bool:
         """Wait until all is done and shown. Return False as soon as only a person could help."""
         while True:
-            with trio.move_on_after(HOLD_CHECK_S) as waiting:
-                await self.chat.idle()
-            if not waiting.cancelled_caught:
+            if not (obstacles := await self._idle_or_obstacles()):
                 await self.follower.caught_up()
                 # A line that came too late to steer has started another run, or is about to.
                 async with self._sending:
                     if all(log.closed for log in await self.chat.runs()):
                         await self.follower.caught_up()
                         return True
-            elif obstacles := await self.obstacles():
+            else:
                 await self.follower.caught_up()
                 for obstacle in obstacles:
                     await self.console.say(obstacle)
                 return False
+
+    async def _idle_or_obstacles(self) -> list[str]:
+        found: list[str] = []
+        async with trio.open_nursery() as tasks:
+
+            async def idle() -> None:
+                await self.chat.idle()
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(idle)
+            while not found:
+                await trio.sleep(HOLD_CHECK_S)
+                found = await self.obstacles()
+            tasks.cancel_scope.cancel()
+        return found
 
     async def obstacles(self) -> list[str]:
         found = [
@@ -135,6 +166,8 @@ class Sitting:
             await self.questions.ask()
         elif moved and self.console.unattended:
             await self.questions.deny_all()
+        elif moved and self.console.served:
+            await self.questions.announce()
         await self.console.flush()
 
     async def _send_when_there_is_room(self, line: str) -> Run | None:

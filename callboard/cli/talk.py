@@ -1,7 +1,7 @@
 """The interactive conversation, and the commands that only it has."""
 
 from collections.abc import AsyncIterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Final, get_args
 
@@ -15,6 +15,7 @@ from callboard.cli.visit import Visit
 from callboard.domain.commands import BUILT_IN, parse_command
 from callboard.domain.errors import InvalidInput, IsolationError
 from callboard.domain.modes import Mode, check_mode
+from callboard.remote.errors import Forbidden
 from callboard.run import Run
 from callboard.runtime import Runtime
 
@@ -58,7 +59,8 @@ async def talk(visit: Visit, runtime: Runtime, console: Console) -> bool:
                 await sitting.rest()
     info = await chat.info()
     if visit.info is None and not (info.todo or info.takeover or await chat.messages(limit=1)):
-        await chat.delete(force=True)
+        with suppress(Forbidden):
+            await chat.delete(force=True)
     else:
         await visit.take_leave(console, chat)
         await console.say(f"To go on: {visit.command('chat', '--conversation', chat.name)}")
@@ -113,7 +115,9 @@ class Talk:
                     await run.resume()
             case "takeover":
                 await chat.take_over(author())
-                screen.notice(f"The files are in {folders_of(data, chat.workspace, chat.id).root}")
+                root = folders_of(data, chat.workspace, chat.id).root
+                where = f"in {root}" if self._visit.files_are_here else "on the server's machine."
+                screen.notice(f"The files are {where}")
                 screen.notice("They are yours once the runs have paused. /handback ends this.")
             case "handback":
                 await chat.hand_back(text)
@@ -129,6 +133,8 @@ class Talk:
                     await chat.set_mode(mode)
                 screen.notice(f"The mode is {(await chat.info()).mode}.")
             case "diff":
+                if not self._visit.files_are_here:
+                    raise InvalidInput("The files are on the server's machine: run `diff` there.")
                 print_patches(screen, await work_of(data, await chat.info()).diff())
             case _:
                 for control, meaning in CONTROLS.items():

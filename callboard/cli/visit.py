@@ -2,11 +2,12 @@
 
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from callboard.cli.console import Console
 from callboard.cli.opening import Job, perform
 from callboard.cli.options import command_line
 from callboard.cli.reading import Mark, folders_of, mark_of, reading
+from callboard.cli.served import server_for
 from callboard.cli.setup import Leave, Setup, save_setup, saved_setup
 from callboard.cli.setup_options import Topic
 from callboard.cli.sitting import REFUSALS
@@ -27,75 +29,51 @@ from callboard.domain.modes import Mode
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule
 from callboard.isolation.repos import check_repos
+from callboard.remote.errors import Forbidden
 from callboard.runtime import Runtime
 from callboard.store.catalog import Catalog
 from callboard.store.directory import store_path
 
 
-@dataclass(frozen=True)
-class Visit:
-    """`info` is None for a conversation that does not exist yet. `rules` are the stored ones."""
+@dataclass(kw_only=True)
+class Visit(ABC):
+    """`info` is None for a conversation that does not exist yet."""
 
     data: Path
     workspace: str
     name: str
-    info: ConversationInfo | None
-    mark: Mark
     mode: Mode | None
-    repos: tuple[Repo, ...]
-    rules: tuple[Rule, ...]
-    cast: Cast
     leave: Leave
+    info: ConversationInfo | None = None
+    mark: Mark = field(default_factory=Mark)
+    repos: tuple[Repo, ...] = ()
 
-    @classmethod
-    def plan(cls, data: Path, workspace: str, topic: Topic, setup: Setup, leave: Leave) -> Self:
-        """Changes nothing."""
-        name = f"run-{secrets.token_hex(4)}" if topic.conversation is None else topic.conversation
-        check_name("conversation's name", name)
-        info, mark = None, Mark()
-        agents: list[StoredAgent] = []
-        rules: tuple[Rule, ...] = ()
-        if store_path(data).exists():
-            with reading(data) as store:
-                catalog = Catalog(store, workspace)
-                agents, rules = catalog.agents(), catalog.rules()
-                if shelf := catalog.named(name):
-                    info, mark = shelf.info(), mark_of(shelf)
-        if info is not None:
-            earlier = saved_setup(folders_of(data, workspace, info.id))
-            setup = setup.over(earlier or Setup(agent=info.agent))
-        chosen = cast(setup.or_file_here(), leave, workspace, agents)
-        repos = _repos(topic, chosen.repos) if info is None or topic.repos or topic.pr else ()
-        return cls(data, workspace, name, info, mark, topic.mode, repos, rules, chosen, leave)
+    @abstractmethod
+    def perform(self, job: Job, as_json: bool) -> int: ...
 
-    def perform(self, job: Job, as_json: bool) -> int:
-        check_model(self.cast, self.data)
-        unattended = self.leave.unattended
-        return perform(job, self.data, as_json=as_json, unattended=unattended, **self.cast.options)
+    @abstractmethod
+    async def chat(self, runtime: Runtime) -> Chat: ...
 
-    async def chat(self, runtime: Runtime) -> Chat:
-        return await runtime.workspace(self.workspace).conversation(
-            self.name, agent=self.cast.agent.name, repos=self.repos, mode=self.mode
-        )
+    @abstractmethod
+    def begin(self, runtime: Runtime, console: Console) -> AbstractAsyncContextManager[Chat]:
+        """If the block is refused, a new conversation is gone again, and an old one as it was."""
+
+    @property
+    def files_are_here(self) -> bool:
+        return True
 
     @asynccontextmanager
-    async def begin(self, runtime: Runtime, console: Console) -> AsyncIterator[Chat]:
-        """If the block is refused, a new conversation is gone again, and an old one as it was."""
+    async def _undone_if_refused(self, runtime: Runtime) -> AsyncIterator[Chat]:
         chat = await self.chat(runtime)
-        folders = folders_of(self.data, self.workspace, chat.id)
-        earlier = saved_setup(folders)
-        save_setup(folders, self.cast.setup)
         try:
             yield chat
         except REFUSALS:
-            if self.info is not None:
-                save_setup(folders, earlier or Setup(agent=self.info.agent))
-                await chat.set_mode(self.info.mode)
-            elif not await chat.messages(limit=1):
-                await chat.delete(force=True)
+            with suppress(Forbidden):  # A token may be allowed to begin what it cannot undo.
+                if self.info is not None:
+                    await chat.set_mode(self.info.mode)
+                elif not await chat.messages(limit=1):
+                    await chat.delete(force=True)
             raise
-        config = self.cast.setup.config
-        await console.say(await runtime.describe() + (f"; config: {config}" if config else ""))
 
     async def attend(self, runtime: Runtime, console: Console, chat: Chat) -> bool:
         steer = "" if console.unattended else " Type a line to steer; Ctrl-C stops."
@@ -106,6 +84,9 @@ class Visit:
 
     async def take_leave(self, console: Console, chat: Chat) -> None:
         """Say where the work is."""
+        if not self.files_are_here:
+            await console.say(f"To see it again: {self.command('tail', self.name)}")
+            return
         root = folders_of(self.data, self.workspace, chat.id).root
         if root.exists() and any(root.iterdir()):
             await console.say(f"The agent's files are in {root}")
@@ -119,7 +100,71 @@ class Visit:
         return command_line(command, self.data, *arguments, workspace=self.workspace)
 
 
-def _repos(topic: Topic, declared: Sequence[Repo]) -> tuple[Repo, ...]:
+@dataclass(kw_only=True)
+class OwnVisit(Visit):
+    """In a runtime of this command's own. `rules` are the stored ones."""
+
+    rules: tuple[Rule, ...]
+    cast: Cast
+
+    @classmethod
+    def plan(cls, topic: Topic, setup: Setup, **visit: Any) -> Self:
+        data, workspace = visit["data"], visit["workspace"]
+        info, mark = None, Mark()
+        agents: list[StoredAgent] = []
+        rules: tuple[Rule, ...] = ()
+        if store_path(data).exists():
+            with reading(data) as store:
+                catalog = Catalog(store, workspace)
+                agents, rules = catalog.agents(), catalog.rules()
+                if shelf := catalog.named(visit["name"]):
+                    info, mark = shelf.info(), mark_of(shelf)
+        if info is not None:
+            earlier = saved_setup(folders_of(data, workspace, info.id))
+            setup = setup.over(earlier or Setup(agent=info.agent))
+        chosen = cast(setup.or_file_here(), visit["leave"], workspace, agents)
+        repos = repos_of(topic, chosen.repos) if info is None or topic.repos or topic.pr else ()
+        return cls(**visit, info=info, mark=mark, repos=repos, rules=rules, cast=chosen)
+
+    def perform(self, job: Job, as_json: bool) -> int:
+        check_model(self.cast, self.data)
+        unattended = self.leave.unattended
+        return perform(job, self.data, as_json=as_json, unattended=unattended, **self.cast.options)
+
+    async def chat(self, runtime: Runtime) -> Chat:
+        return await runtime.workspace(self.workspace).conversation(
+            self.name, agent=self.cast.agent.name, repos=self.repos, mode=self.mode
+        )
+
+    @asynccontextmanager
+    async def begin(self, runtime: Runtime, console: Console) -> AsyncIterator[Chat]:
+        async with self._undone_if_refused(runtime) as chat:
+            folders = folders_of(self.data, self.workspace, chat.id)
+            earlier = saved_setup(folders)
+            save_setup(folders, self.cast.setup)
+            try:
+                yield chat
+            except REFUSALS:
+                if self.info is not None:
+                    save_setup(folders, earlier or Setup(agent=self.info.agent))
+                raise
+        config = self.cast.setup.config
+        await console.say(await runtime.describe() + (f"; config: {config}" if config else ""))
+
+
+def plan_visit(data: Path, workspace: str, topic: Topic, setup: Setup, leave: Leave) -> Visit:
+    """Changes nothing."""
+    name = f"run-{secrets.token_hex(4)}" if topic.conversation is None else topic.conversation
+    check_name("conversation's name", name)
+    visit = {"data": data, "workspace": workspace, "name": name, "mode": topic.mode, "leave": leave}
+    if (server := server_for(data)) is None:
+        return OwnVisit.plan(topic, setup, **visit)
+    from callboard.cli.served_visit import ServedVisit
+
+    return ServedVisit.plan(server, topic, setup, **visit)
+
+
+def repos_of(topic: Topic, declared: Sequence[Repo]) -> tuple[Repo, ...]:
     """A declared repo keeps its settings, whether it is picked by its name or by its path."""
     known = check_repos(declared)
     picked = []
@@ -128,11 +173,14 @@ def _repos(topic: Topic, declared: Sequence[Repo]) -> tuple[Repo, ...]:
         picked.append(
             repo if repo in known else next((k for k in known if k.path == repo.path), repo)
         )
-    repos = check_repos(picked or known)
-    if topic.pr is None:
+    return pinned(check_repos(picked or known), topic.pr)
+
+
+def pinned(repos: tuple[Repo, ...], pr: str | None) -> tuple[Repo, ...]:
+    if pr is None:
         return repos
-    found = re.fullmatch(r"(?:(.*)#)?([0-9]{1,9})", topic.pr)
-    pinned = [repo for repo in repos if found and found[1] in (None, "", repo.name)]
-    if found is None or len(pinned) != 1:
+    found = re.fullmatch(r"(?:(.*)#)?([0-9]{1,9})", pr)
+    meant = [repo for repo in repos if found and found[1] in (None, "", repo.name)]
+    if found is None or len(meant) != 1:
         raise InvalidInput("--pr takes a number, with one --repo. With several, write REPO#N.")
-    return tuple(replace(r, pr=int(found[2]), ref=None) if r in pinned else r for r in repos)
+    return tuple(replace(r, pr=int(found[2]), ref=None) if r in meant else r for r in repos)

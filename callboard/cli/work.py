@@ -16,6 +16,7 @@ from msgspec import Struct
 from callboard.cli import options, setup_options
 from callboard.cli.reading import reading
 from callboard.cli.screen import Screen
+from callboard.cli.served import Served, server_for
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.text import one_line
 from callboard.store.board import Board
@@ -88,23 +89,35 @@ class Session(Struct, frozen=True):
     place: Place
     setup: Setup
     leave: Leave
+    server: Served | None
+
+    def repos(self, paths: Sequence[str]) -> Sequence[str]:
+        return paths if self.server is None else [self.server.path(each) for each in paths]
 
     def act(
         self,
         change: Callable[["Workspace"], Awaitable[Any]],
+        wait: Callable[["Workspace", str], Awaitable[Any]] | None = None,
         reread: Callable[["Workspace", str], Awaitable[Any]] | None = None,
     ) -> None:
         """Make the change, do all the work that follows from it, print the outcome, and exit.
 
-        The exit code is 1 if what is read again at the end has not delivered.
+        The exit code is 1 if what is read again at the end has not delivered. A server has other
+        people's work too, so there it only does `wait`.
         """
 
         async def job(runtime: "Runtime", console: "Console") -> bool:
+            from callboard.cli.console import unless
             from callboard.work.settling import all_settled
 
             workspace = runtime.workspace(self.place.workspace)
             outcome = await change(workspace)
-            unheld = await attend(console, partial(all_settled, runtime._stage))
+            unheld = True
+            if self.server is None:
+                unheld = await attend(console, partial(all_settled, runtime._stage))
+            elif wait is not None:
+                await console.say(f"Waiting for {outcome.id}. Ctrl-C leaves it to the server.")
+                await unless(console.interrupted, partial(wait, workspace, outcome.id))
             if reread is not None:
                 outcome = await reread(workspace, outcome.id)
             if outcome is not None:
@@ -119,6 +132,11 @@ class Session(Struct, frozen=True):
         from callboard.cli.opening import perform
 
         place = self.place
+        if (server := self.server) is not None:
+            server.refuse_options(self.setup, self.leave)
+            sys.exit(
+                perform(job, place.data, as_json=place.as_json, unattended=True, server=server)
+            )
         given = declared(self.setup.or_file_here(), self.leave, place.workspace).options
         # Many runs work at once and nobody is asked, so --allow is the way to permit an effect.
         given = {"approver": None, **given}
@@ -153,9 +171,11 @@ def acting(command: Command) -> Command:
 
     @wraps(command)
     def gather(place: Place, setup: Setup, leave: Leave, **given: Any) -> Any:
-        return command(Session(place, setup, leave), **given)
+        return command(Session(place, setup, leave, server_for(place.data)), **given)
 
-    return setup_options.config_options(setup_options.allow_options(looking(gather)))
+    return setup_options.config_options(
+        setup_options.allow_options(options.url_option(looking(gather)))
+    )
 
 
 def status_option(statuses: Sequence[str]) -> Callable[[Command], Command]:

@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import wraps
 from typing import Any, Final, TypeVar
 
@@ -14,7 +14,8 @@ from msgspec.structs import asdict
 from callboard.chat import Chat
 from callboard.domain.agent import Agent
 from callboard.domain.commands import parse_command
-from callboard.domain.errors import InvalidInput
+from callboard.domain.conversation import ConversationInfo
+from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import check_name, plain_json
 from callboard.domain.runlog import AgentRunLog
 from callboard.domain.text import scrub
@@ -174,6 +175,16 @@ async def connect(
         grant = await RemoteTokens(client).whoami()
         client.patience_s = patience_s
         yield RemoteRuntime(client, grant.workspace)
+
+
+async def info_if_there(workspace: RemoteWorkspace, name: str) -> ConversationInfo | None:
+    """Unlike `conversation`, it never creates one."""
+    with suppress(NotFound):
+        info: ConversationInfo = await workspace._call(
+            OPERATIONS["chat/info"], {"conversation": name}
+        )
+        return info
+    return None
 
 
 def _plain(value: object) -> object:

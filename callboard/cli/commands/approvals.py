@@ -5,21 +5,21 @@ from pathlib import Path
 import click
 
 from callboard.cli import options
+from callboard.cli.finding import pending_approvals
 from callboard.cli.questions import print_approval
-from callboard.cli.reading import reading
 from callboard.cli.screen import Screen
+from callboard.cli.served import server_for
 from callboard.cli.text import one_line
-from callboard.store.catalog import Catalog
 
 
 @click.command("approvals")
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def command(workspace: str, data: Path, as_json: bool) -> None:
     """List the questions that wait for a person. It works beside a running runtime."""
-    with reading(data) as store, Screen(as_json) as screen:
-        approvals = sorted(Catalog(store, workspace).approvals(), key=lambda a: a.expires_at)
+    approvals = pending_approvals(server_for(data), data, workspace)
+    with Screen(as_json) as screen:
         for approval in approvals:
             if as_json:
                 screen.record(approval)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from callboard.cli import options, setup_options
-from callboard.cli.reading import reading
+from callboard.cli.finding import pending_approvals
+from callboard.cli.reading import refuse_if_owned
+from callboard.cli.served import server_for
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.setup_options import Topic
+from callboard.cli.text import one_line
 from callboard.domain.approval import Answer
 from callboard.domain.errors import NotFound
-from callboard.store.catalog import Catalog
 
 if TYPE_CHECKING:
     from callboard.cli.console import Console
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 @setup_options.config_options
 @setup_options.leave_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def command(
     approval: str,
@@ -36,20 +38,29 @@ def command(
     data: Path,
     as_json: bool,
 ) -> None:
-    """Answer a question, by default with once, and follow its run as `run` does.
+    """Answer a question, by default with once. With no server, follow its run as `run` does.
 
     APPROVAL is an id from `callboard approvals`, or the start of one.
     """
-    from callboard.cli.visit import Visit
+    from callboard.cli.visit import plan_visit
 
     start = approval.strip().lower()
-    with reading(data) as store:
-        found = [
-            each for each in Catalog(store, workspace).approvals() if each.id.startswith(start)
-        ]
+    server = server_for(data)
+    found = [
+        each for each in pending_approvals(server, data, workspace) if each.id.startswith(start)
+    ]
     if not start or len(found) != 1:
         raise NotFound(f"{approval!r:.60} is not one pending approval. See `callboard approvals`.")
-    visit = Visit.plan(data, workspace, Topic(found[0].conversation), setup, leave)
+    if server is not None:
+        server.refuse_options(setup, leave)
+        if leave.unattended:
+            raise click.UsageError("On a server, approve only answers. Leave out --unattended.")
+        server.ask(workspace, lambda remote: remote.approve(found[0].id, answer))
+        tail = options.command_line("tail", data, found[0].conversation, workspace=workspace)
+        click.echo(one_line(f"Answered {answer}. To watch: {tail}", 2000), err=True)
+        return
+    refuse_if_owned(data, "Type the answer into its terminal")
+    visit = plan_visit(data, workspace, Topic(found[0].conversation), setup, leave)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
         async with visit.begin(runtime, console) as chat:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 import click
 
 from callboard.cli.logs import dollars
+from callboard.cli.options import url_option
+from callboard.cli.served import server_for
 from callboard.cli.work import Place, looking
 from callboard.domain.budget import Budget, check_month, month_of
 from callboard.store.standing import stored_budgets
@@ -13,15 +15,19 @@ from callboard.store.standing import stored_budgets
 @click.command("budget")
 @click.argument("agents", nargs=-1)
 @click.option("--month", metavar="YYYY-MM", help="By default this one, in UTC.")
+@url_option
 @looking
 def command(place: Place, agents: tuple[str, ...], month: str | None) -> None:
     """Print what each agent has spent in a month, and its budget incidents.
 
-    The cap is the one that held when the agent last spent.
+    With no server, the cap is the one that held when the agent last spent.
     """
     month = month_of(datetime.now(UTC)) if month is None else check_month(month)
-    with place.board() as board:
-        found = stored_budgets(board.catalog, month)
+    if (server := server_for(place.data)) is not None:
+        found = server.ask(place.workspace, lambda remote: remote.budgets(month))
+    else:
+        with place.board() as board:
+            found = stored_budgets(board.catalog, month)
     wanted = [each for each in found if not agents or each.agent in agents]
     place.table(wanted, "AGENT MONTH SPENT CAP STATUS INCIDENTS", _cells, len(wanted))
 

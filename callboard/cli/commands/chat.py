@@ -16,11 +16,11 @@ from callboard.cli.setup_options import Topic
 @setup_options.agent_options
 @setup_options.allow_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 def command(topic: Topic, setup: Setup, leave: Leave, workspace: str, data: Path) -> None:
     """Talk to agents. A line starts a run or steers the live one, and /help lists the commands."""
     from callboard.cli.talk import talk
-    from callboard.cli.visit import Visit
+    from callboard.cli.visit import plan_visit
 
-    visit = Visit.plan(data, workspace, topic, setup, leave)
+    visit = plan_visit(data, workspace, topic, setup, leave)
     sys.exit(visit.perform(partial(talk, visit), as_json=False))

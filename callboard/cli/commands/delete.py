@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from callboard.cli import options
-from callboard.cli.reading import find_conversation
+from callboard.cli.finding import conversation_meant
+from callboard.cli.served import server_for
 
 if TYPE_CHECKING:
     from callboard.cli.console import Console
@@ -18,12 +19,13 @@ if TYPE_CHECKING:
 @click.argument("conversation")
 @click.option("--force", is_flag=True, help="Even with work that is neither pushed nor exported.")
 @options.workspace_option
-@options.data_option
+@options.server_options
 def command(conversation: str, force: bool, workspace: str, data: Path) -> None:
     """Erase a conversation's messages, runs and worktrees. What it cost stays counted."""
     from callboard.cli.opening import perform
 
-    info = find_conversation(data, workspace, conversation)
+    server = server_for(data)
+    info = conversation_meant(server, data, workspace, conversation)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
         chat = await runtime.workspace(workspace).conversation(info.name)
@@ -31,4 +33,4 @@ def command(conversation: str, force: bool, workspace: str, data: Path) -> None:
         await console.say(f"Deleted conversation {info.name}.")
         return True
 
-    sys.exit(perform(job, data, as_json=False, unattended=True))
+    sys.exit(perform(job, data, as_json=False, unattended=True, server=server))

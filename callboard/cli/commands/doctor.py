@@ -2,14 +2,16 @@
 
 import sys
 from pathlib import Path
+from typing import Final
 
 import click
 from msgspec.structs import replace
 
 from callboard.cli import options, setup_options
 from callboard.cli.logs import aligned, counted
-from callboard.cli.reading import reading
+from callboard.cli.reading import owner_of, reading
 from callboard.cli.screen import Screen
+from callboard.cli.served import server_for
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.text import one_line
 from callboard.domain.agent import DEFAULT_WORKSPACE
@@ -18,6 +20,8 @@ from callboard.isolation.doctor import Finding, examine
 from callboard.isolation.settings import IsolationSettings
 from callboard.store.catalog import active_goals, open_runs
 from callboard.store.directory import store_path
+
+VERIFY_BYTES: Final = 20_000_000
 
 
 @click.command("doctor")
@@ -50,6 +54,7 @@ def command(adapters: bool, setup: Setup, sandbox: str | None, data: Path, as_js
         config,
         Finding("recall", "by words and by meaning" if meaning else "by words only"),
         _store(data),
+        _owner(data),
     ]
     with Screen(as_json) as screen:
         for each in findings:
@@ -66,12 +71,31 @@ def command(adapters: bool, setup: Setup, sandbox: str | None, data: Path, as_js
 
 
 def _store(data: Path) -> Finding:
+    from callboard import maintenance
+
     if not store_path(data).exists():
         return Finding("store", f"none yet in {data}")
     try:
         with reading(data) as store:
             runs = counted(sum(1 for _ in open_runs(store)), "open run")
             goals = counted(sum(1 for _ in active_goals(store)), "active goal")
+        opens = f"{runs}, {goals}"
+        verify = options.command_line("store", data, "verify")
+        if (size := (store_path(data) / "data.mdb").stat().st_size) > VERIFY_BYTES:
+            skipped = f"not verified at {size / 1e6:,.0f} MB, see `{verify}`"
+            return Finding("store", f"{data} opens; {opens}; {skipped}")
+        found = maintenance.verify(data)
     except CallboardError as error:
         return Finding("store", str(error), ok=False)
-    return Finding("store", f"{data} opens; {runs}, {goals}")
+    if not found.ok:
+        flaws = counted(found.flaw_count, "flaw")
+        return Finding("store", f"{data} has {flaws}, which `{verify}` lists", ok=False)
+    rows = counted(sum(found.rows.values()), "row")
+    return Finding("store", f"{data} is whole ({rows} verified); {opens}")
+
+
+def _owner(data: Path) -> Finding:
+    if (server := server_for(data)) is not None:
+        return Finding("runtime", f"the server at {server.url}, which commands go through")
+    pid = owner_of(data)
+    return Finding("runtime", "none is open" if pid is None else f"process {pid}, not a server")

@@ -58,7 +58,11 @@ def start(session: Session, name: str, text: str) -> None:
         given = msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"--input is not JSON ({error}). Put text in double quotes.") from error
-    session.act(lambda w: w.start_pipeline(name, given), lambda w, run: w.pipeline_run(run))
+    session.act(
+        lambda w: w.start_pipeline(name, given),
+        lambda w, run: w.wait_for_pipeline_run(run),
+        lambda w, run: w.pipeline_run(run),
+    )
 
 
 @command.command()

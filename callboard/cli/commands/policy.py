@@ -38,7 +38,7 @@ def command() -> None:
 @setup_options.agent_options
 @setup_options.allow_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def explain(
     line: str | None,

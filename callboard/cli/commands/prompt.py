@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @setup_options.agent_options
 @setup_options.allow_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def command(
     text: str, topic: Topic, setup: Setup, leave: Leave, workspace: str, data: Path, as_json: bool

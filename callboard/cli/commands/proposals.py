@@ -60,7 +60,9 @@ def approve(session: Session, run: str, pairs: tuple[str, ...]) -> None:
         raise InvalidInput("--cast takes ROLE=AGENT.")
     cast = dict(pair.split("=", 1) for pair in pairs)
     session.act(
-        lambda w: w.approve_orchestration(run, cast=cast), lambda w, same: w.orchestration(same)
+        lambda w: w.approve_orchestration(run, cast=cast),
+        lambda w, same: w.wait_for_orchestration(same),
+        lambda w, same: w.orchestration(same),
     )
 
 
@@ -80,12 +82,12 @@ def reject(session: Session, run: str) -> None:
 @looking
 def approve_plan(place: Place, run: str, note: str, setup: Setup, leave: Leave) -> None:
     """Go back to chat mode, and follow the agent as it carries out a run's plan."""
-    from callboard.cli.visit import Visit
+    from callboard.cli.visit import plan_visit
 
     with place.board() as board:
         shelf, run_id = find_run(board.catalog, run)
         topic = Topic(shelf.info().name)
-    visit = Visit.plan(place.data, place.workspace, topic, setup, leave)
+    visit = plan_visit(place.data, place.workspace, topic, setup, leave)
 
     async def job(runtime: Any, console: Any) -> bool:
         async with visit.begin(runtime, console) as chat:

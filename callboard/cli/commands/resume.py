@@ -1,6 +1,7 @@
 """`callboard resume`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -21,10 +22,15 @@ def command(setup: Setup, leave: Leave, data: Path, as_json: bool) -> None:
     next time. The exit code is 0 only if all delivered.
     """
     from callboard.cli.opening import perform_each
-    from callboard.cli.resuming import left_open, steps
+    from callboard.cli.resuming import left_open, resume, steps
+    from callboard.cli.served import server_for
 
+    if (
+        server := server_for(data)
+    ) is not None:  # It has recovered them, so they are only followed.
+        server.refuse_options(setup, leave)
     if not (left := left_open(data)):
         click.echo("There is nothing to resume.", err=True)
         return
-    planned = steps(data, left, setup, leave)
+    planned = [(partial(resume, left), server)] if server else steps(data, left, setup, leave)
     sys.exit(perform_each(planned, data, as_json=as_json, unattended=leave.unattended))

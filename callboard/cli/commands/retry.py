@@ -8,10 +8,10 @@ import click
 from msgspec.structs import replace
 
 from callboard.cli import options, setup_options
-from callboard.cli.reading import find_run, reading
+from callboard.cli.finding import run_meant
+from callboard.cli.served import server_for
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.setup_options import Topic
-from callboard.store.catalog import Catalog
 
 if TYPE_CHECKING:
     from callboard.cli.console import Console
@@ -23,23 +23,22 @@ if TYPE_CHECKING:
 @setup_options.agent_options
 @setup_options.leave_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def command(
     run: str | None, setup: Setup, leave: Leave, workspace: str, data: Path, as_json: bool
 ) -> None:
     """Send the message that woke RUN again, perhaps to another --model. By default, the newest."""
-    from callboard.cli.visit import Visit
+    from callboard.cli.visit import plan_visit
 
-    with reading(data) as store:
-        shelf, run_id = find_run(Catalog(store, workspace), run)
-        log = shelf.run(run_id).log
-        while run is None and log.spawned_by_run_id:
-            log = shelf.run(log.spawned_by_run_id).log
+    server = server_for(data)
+    if server is not None:  # A retry keeps the cap of its run.
+        server.refuse_options(setup, leave)
+    log = run_meant(server, data, workspace, run)
     if setup.agent not in (None, log.agent):
         raise click.UsageError("A retry goes to the agent of the run. Leave out --agent.")
     setup = replace(setup, agent=log.agent)
-    visit = Visit.plan(data, workspace, Topic(log.conversation), setup, leave)
+    visit = plan_visit(data, workspace, Topic(log.conversation), setup, leave)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
         async with visit.begin(runtime, console) as chat:

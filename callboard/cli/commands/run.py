@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @setup_options.agent_options
 @setup_options.leave_options
 @options.workspace_option
-@options.data_option
+@options.server_options
 @options.json_option
 def command(
     prompt: str,
@@ -49,13 +49,13 @@ def command(
     or the goal was completed.
     """
     from callboard.cli.sitting import send
-    from callboard.cli.visit import Visit
+    from callboard.cli.visit import plan_visit
 
     if prompt == "-":
         stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
         prompt = stdin.read(MAX_MESSAGE_CHARS + 1)
     message = draft(prompt, attachments=[attachment(each) for each in attach])
-    visit = Visit.plan(data, workspace, topic, setup, leave)
+    visit = plan_visit(data, workspace, topic, setup, leave)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
         async with visit.begin(runtime, console) as chat:

@@ -57,8 +57,9 @@ def create(
     """Create a ticket. With an assignee, the exit code is 0 only if it is delivered."""
     session.act(
         lambda w: w.create_ticket(
-            title, description, assignee=assignee, parent_id=parent, repos=repos
+            title, description, assignee=assignee, parent_id=parent, repos=session.repos(repos)
         ),
+        None if assignee is None else lambda w, made: w.wait_for_ticket(made),
         None if assignee is None else lambda w, made: w.ticket(made),
     )
 
@@ -69,7 +70,11 @@ def create(
 @acting
 def assign(session: Session, ticket: str, agent: str) -> None:
     """Wake an agent with a ticket. The exit code is 0 only if it is delivered."""
-    session.act(lambda w: w.assign_ticket(ticket, agent), lambda w, same: w.ticket(same))
+    session.act(
+        lambda w: w.assign_ticket(ticket, agent),
+        lambda w, same: w.wait_for_ticket(same),
+        lambda w, same: w.ticket(same),
+    )
 
 
 @command.command()

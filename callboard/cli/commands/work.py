@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 @acting
 def command(session: Session, watch: bool) -> None:
     """Do all that is owed: open runs, tickets, pipeline steps, and follow-ups that are due."""
-    require_store(session.place.data)
+    if session.server is None:
+        require_store(session.place.data)
 
     async def job(runtime: "Runtime", console: "Console") -> bool:
         ended = await attend(console, runtime.idle)
