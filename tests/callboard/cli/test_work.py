@@ -1,4 +1,6 @@
 import json
+import time
+from datetime import datetime
 
 import pytest
 
@@ -91,7 +93,8 @@ def test_a_pipeline_runs_with_its_input_and_fails_the_command_if_it_fails(cli, t
 
 
 def test_work_fires_a_follow_up_that_has_come_due(team):
-    team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
+    [added] = team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
+    time.sleep(max(datetime.fromisoformat(added["due_at"]).timestamp() - time.time(), 0))
     team("work", *SETUP)
     assert [each["status"] for each in team("follow-ups", "list")] == ["done"]
 
