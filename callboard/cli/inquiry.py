@@ -11,10 +11,11 @@ from callboard.chat import Chat
 from callboard.cli.casting import NO_MODEL
 from callboard.cli.console import Console
 from callboard.cli.opening import perform
+from callboard.cli.planning import plan_visit
 from callboard.cli.screen import Screen
+from callboard.cli.served_visit import ServedVisit
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.setup_options import Topic
-from callboard.cli.visit import OwnVisit, plan_visit
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.runtime import Runtime
 
@@ -46,7 +47,8 @@ def inquire(
                 await chat.delete(force=True)
 
     if topic.conversation is None:
-        if not isinstance(visit, OwnVisit):
+        if isinstance(visit, ServedVisit):
+            visit.need_operator("With no --conversation, one is made and deleted, which")
             return visit.perform(in_passing, as_json)
         options = visit.cast.options
         options = options | {"rules": (*options["rules"], *visit.rules), "recall": False}
@@ -56,7 +58,7 @@ def inquire(
         raise NotFound(f"There is no conversation {visit.name!r}. Leave it out for a new one.")
     if topic.mode not in (None, visit.info.mode):
         raise InvalidInput(f"That conversation is in {visit.info.mode} mode. Leave out --mode.")
-    if not isinstance(visit, OwnVisit):
+    if isinstance(visit, ServedVisit):
         return visit.perform(job, as_json)
     if visit.mark.busy:  # Getting it would set them going.
         raise InvalidInput("That conversation has unfinished work. See `callboard resume`.")

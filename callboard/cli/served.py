@@ -38,14 +38,17 @@ class Served:
 
         return connect(self.url, token=self.token, patience_s=PATIENCE_S)
 
-    def ask(self, workspace: str, question: Callable[["RemoteWorkspace"], Awaitable[T]]) -> T:
+    def call(self, question: Callable[["RemoteRuntime"], Awaitable[T]]) -> T:
         import trio
 
-        async def ask() -> T:
+        async def call() -> T:
             async with self.connect() as runtime:
-                return await question(runtime.workspace(workspace))
+                return await question(runtime)
 
-        return trio.run(ask)
+        return trio.run(call)
+
+    def ask(self, workspace: str, question: Callable[["RemoteWorkspace"], Awaitable[T]]) -> T:
+        return self.call(lambda runtime: question(runtime.workspace(workspace)))
 
     def refuse_options(self, setup: Setup, leave: Leave, *, but: tuple[str, ...] = ()) -> None:
         """The server chose its agents, rules and sandbox when it started, and for everybody."""

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,6 +20,8 @@ from callboard.cli.visit import Visit, pinned, repos_of
 from callboard.config.loading import Config
 from callboard.domain.errors import InvalidInput
 from callboard.domain.repo import Repo
+from callboard.remote.errors import Forbidden
+from callboard.remote.tokens import Role
 from callboard.runtime import Runtime
 
 
@@ -30,16 +32,19 @@ class ServedVisit(Visit):
     server: Served
     agent: str | None
     cap_cents: float | None
-    unused: str = ""
+    role: Role = "viewer"
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def plan(cls, server: Served, topic: Topic, setup: Setup, **visit: Any) -> "ServedVisit":
-        from callboard.remote.handles import RemoteWorkspace, info_if_there
+        from callboard.remote.handles import RemoteRuntime, info_if_there
 
         server.refuse_options(setup, visit["leave"], but=("max_cost_cents",))
         self = cls(**visit, server=server, agent=setup.agent, cap_cents=setup.max_cost_cents)
 
-        async def look(workspace: RemoteWorkspace) -> list[str]:
+        async def look(runtime: RemoteRuntime) -> list[str]:
+            self.role = (await runtime.tokens.whoami()).role
+            workspace = runtime.workspace(self.workspace)
             self.info = await info_if_there(workspace, self.name)
             if self.info is not None:
                 logs = await (await workspace.conversation(self.name)).runs()
@@ -47,7 +52,9 @@ class ServedVisit(Visit):
                 self.mark = Mark(max((log.id for log in logs), default=""), live, bool(live))
             return await workspace.agents()
 
-        agents = server.ask(self.workspace, look)
+        agents = server.call(look)
+        if self.leave.unattended:
+            self.need_operator("--unattended denies questions, which")
         if self.cap_cents is not None and self.mark.busy:
             raise InvalidInput("--max-cost cannot cap the run that is already under way there.")
         if self.info is not None and server.here:
@@ -57,6 +64,8 @@ class ServedVisit(Visit):
             # Repos belong to a conversation, so they come from here and not from the server.
             setup = replace(setup.or_file_here(), default_model=NO_MODEL)
             config = from_file(setup) if setup.config else config
+            if setup.config:
+                self.notes.append(f"Of {setup.config}, only the repos are read.")
             self.repos = repos_of(topic, config.repos)
         elif not server.here:
             self.repos = pinned(tuple(Repo(server.path(each)) for each in topic.repos), topic.pr)
@@ -78,15 +87,17 @@ class ServedVisit(Visit):
 
     @asynccontextmanager
     async def begin(self, runtime: Runtime, console: Console) -> AsyncIterator[Chat]:
-        from callboard.remote.handles import RemoteRuntime
-
         console.cap_cents = self.cap_cents
-        console.as_owner = (await cast(RemoteRuntime, runtime).tokens.whoami()).role == "owner"
+        console.as_owner = self.role == "owner"
         async with self._undone_if_refused(runtime) as chat:
             yield chat
         await console.say(f"On the server at {self.server.url}, with its agent {chat.agent}.")
-        if self.unused:
-            await console.say(f"That replaces this conversation's earlier {self.unused}.")
+        for note in self.notes:
+            await console.say(note)
+
+    def need_operator(self, what: str) -> None:
+        if self.role not in ("operator", "owner"):
+            raise Forbidden(f"{what} needs the role operator, and this token's is {self.role}.")
 
     @property
     def files_are_here(self) -> bool:
@@ -101,7 +112,8 @@ class ServedVisit(Visit):
                 cap = lost.pop("max_cost_cents", None)
                 if self.cap_cents is None and cap is not None:
                     self.cap_cents = earlier.max_cost_cents
-                self.unused = ", ".join(f"--{name.replace('_', '-')}" for name in lost)
+                if flags := ", ".join(f"--{name.replace('_', '-')}" for name in lost):
+                    self.notes.append(f"That replaces this conversation's earlier {flags}.")
 
     def _usual(self, declared: list[str], agents: list[str]) -> str:
         wanted = (*declared, coder.NAME, *(agents if len(agents) == 1 else ()))

@@ -19,6 +19,7 @@ from callboard.domain.attachments import Attachment
 from callboard.domain.commands import parse_command
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
 from callboard.goals import describe
+from callboard.remote.errors import Forbidden
 from callboard.run import Run
 from callboard.workspace import Workspace
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 FULL_QUEUE_WAIT_S: Final = 0.1
 HOLD_CHECK_S: Final = 0.25
-REFUSALS: Final = (Busy, InvalidInput, NotFound)
+REFUSALS: Final = (Busy, Forbidden, InvalidInput, NotFound)
 
 
 async def send(
@@ -153,7 +154,8 @@ class Sitting:
             screen.notice(f"Denied {counted(len(denials), 'time')}:")
             for denial, times in Counter(denials).items():
                 screen.notice(f"  {one_line(denial)}" + f" ({times} times)" * (times > 1))
-            screen.notice("--allow EFFECT, or a rule, gives leave beforehand.")
+            allow = "The server's --allow" if self.console.served else "--allow"
+            screen.notice(f"{allow} EFFECT, or a rule, gives leave beforehand.")
         succeeded = all(log.delivered for log in logs)
         if any(log.goal_id for log in logs) and (goal := await self.chat.goal()):
             screen.notice(describe(goal).partition("\n")[0])

@@ -1,7 +1,6 @@
 """One command's dealings with one conversation, all worked out before a runtime is opened."""
 
 import re
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -17,14 +16,12 @@ from callboard.cli.console import Console
 from callboard.cli.opening import Job, perform
 from callboard.cli.options import command_line
 from callboard.cli.reading import Mark, folders_of, mark_of, reading
-from callboard.cli.served import server_for
 from callboard.cli.setup import Leave, Setup, save_setup, saved_setup
 from callboard.cli.setup_options import Topic
 from callboard.cli.sitting import REFUSALS
 from callboard.domain.agent import StoredAgent
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput
-from callboard.domain.limits import check_name
 from callboard.domain.modes import Mode
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule
@@ -150,18 +147,6 @@ class OwnVisit(Visit):
                 raise
         config = self.cast.setup.config
         await console.say(await runtime.describe() + (f"; config: {config}" if config else ""))
-
-
-def plan_visit(data: Path, workspace: str, topic: Topic, setup: Setup, leave: Leave) -> Visit:
-    """Changes nothing."""
-    name = f"run-{secrets.token_hex(4)}" if topic.conversation is None else topic.conversation
-    check_name("conversation's name", name)
-    visit = {"data": data, "workspace": workspace, "name": name, "mode": topic.mode, "leave": leave}
-    if (server := server_for(data)) is None:
-        return OwnVisit.plan(topic, setup, **visit)
-    from callboard.cli.served_visit import ServedVisit
-
-    return ServedVisit.plan(server, topic, setup, **visit)
 
 
 def repos_of(topic: Topic, declared: Sequence[Repo]) -> tuple[Repo, ...]:

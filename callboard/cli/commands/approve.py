@@ -42,7 +42,7 @@ def command(
 
     APPROVAL is an id from `callboard approvals`, or the start of one.
     """
-    from callboard.cli.visit import plan_visit
+    from callboard.cli.planning import plan_visit
 
     start = approval.strip().lower()
     server = server_for(data)

@@ -19,8 +19,8 @@ from callboard.cli.setup_options import Topic
 @options.server_options
 def command(topic: Topic, setup: Setup, leave: Leave, workspace: str, data: Path) -> None:
     """Talk to agents. A line starts a run or steers the live one, and /help lists the commands."""
+    from callboard.cli.planning import plan_visit
     from callboard.cli.talk import talk
-    from callboard.cli.visit import plan_visit
 
     visit = plan_visit(data, workspace, topic, setup, leave)
     sys.exit(visit.perform(partial(talk, visit), as_json=False))

@@ -82,7 +82,7 @@ def reject(session: Session, run: str) -> None:
 @looking
 def approve_plan(place: Place, run: str, note: str, setup: Setup, leave: Leave) -> None:
     """Go back to chat mode, and follow the agent as it carries out a run's plan."""
-    from callboard.cli.visit import plan_visit
+    from callboard.cli.planning import plan_visit
 
     with place.board() as board:
         shelf, run_id = find_run(board.catalog, run)

@@ -29,7 +29,7 @@ def command(
     run: str | None, setup: Setup, leave: Leave, workspace: str, data: Path, as_json: bool
 ) -> None:
     """Send the message that woke RUN again, perhaps to another --model. By default, the newest."""
-    from callboard.cli.visit import plan_visit
+    from callboard.cli.planning import plan_visit
 
     server = server_for(data)
     if server is not None:  # A retry keeps the cap of its run.

@@ -48,8 +48,8 @@ def command(
     meanwhile steers the agent, and Ctrl-C stops it. The exit code is 0 only if the run delivered,
     or the goal was completed.
     """
+    from callboard.cli.planning import plan_visit
     from callboard.cli.sitting import send
-    from callboard.cli.visit import plan_visit
 
     if prompt == "-":
         stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")

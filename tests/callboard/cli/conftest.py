@@ -9,6 +9,14 @@ import pytest
 
 from callboard.testing.provider import MockProvider
 
+# `python -m callboard`, without the garbage collections that are a third of so short a life.
+MAIN = """
+import atexit, gc
+gc.set_threshold(1_000_000)
+atexit.register(gc.freeze)
+import callboard.__main__
+"""
+
 
 class Cli:
     """Real `callboard` processes, with a home of their own and none of the machine's keys."""
@@ -27,7 +35,7 @@ class Cli:
 
     def start(self, *arguments, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [sys.executable, "-m", "callboard", *map(str, arguments)]
+        command = [sys.executable, "-c", MAIN, *map(str, arguments)]
         self.started.append(
             subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes | options)
         )

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from callboard import ToolCall
+from callboard import ToolCall, blocking
 
 CONFIG = """
 [agents.coder]
@@ -76,6 +76,11 @@ def test_url_reaches_a_server_elsewhere_with_a_token_from_the_environment(cli, u
     assert cli("delete", "far", "--url", url).returncode == 0
     assert "no conversation 'far'" in cli("tail", "far", "--url", url).stderr
     assert not elsewhere.exists()
+    with blocking.connect(url, token=token) as runtime:
+        cli.env["CALLBOARD_TOKEN"] = runtime.tokens.issue("ada")
+        assert "needs the role operator" in cli("run", "Hi", "--url", url, "--unattended").stderr
+        assert runtime.conversations() == []
+    assert cli("run", "Hi", "--url", url).returncode == 0
 
 
 def test_beside_a_plain_run_tail_watches_and_the_others_say_what_to_do(cli, provider, terminal):
