@@ -28,6 +28,13 @@ def _inside(paths: list[str], folder: Path) -> bool:
     return all(Path(os.path.realpath(path)).is_relative_to(folder) for path in paths)
 
 
+def _only_coding_tools(names: list[str], _folder: Path) -> bool:
+    """Other tools are code of the file's choosing, or start runs that nobody asked for."""
+    from callboard.harness.coding import coding_tools
+
+    return set(names) <= {"coding_tools", *(tool.spec.name for tool in coding_tools)}
+
+
 def _only_denials(rules: list[dict[str, str]], _folder: Path) -> bool:
     return all(rule["decision"] == "deny" for rule in rules)  # A `prompt` can outrank a `deny`.
 
@@ -41,7 +48,7 @@ _PLAIN_AGENT_KEYS: Final = """
 # Any other key needs trust, so a field that is added elsewhere is safe from the start.
 HARMLESS: Final[dict[str, Test]] = {
     **{f"agents.*.{key}": _always for key in _PLAIN_AGENT_KEYS.split()},
-    "agents.*.tools": lambda names, _: not any(":" in name for name in names),
+    "agents.*.tools": _only_coding_tools,
     "agents.*.skills": _inside,
     "agents.*.rules": _only_denials,
     "repos.*.name": _always,

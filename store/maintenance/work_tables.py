@@ -6,6 +6,7 @@ from typing import Any, Final
 from msgspec.msgpack import Decoder
 
 from callboard.store import board, rows
+from callboard.store.keys import digest, number
 from callboard.store.maintenance.schema import Link, Row, Table
 from callboard.store.store import Store
 
@@ -15,7 +16,24 @@ _PLACE: Final = "{name} {agent} {rank:1} {summons}"
 _NOTHING: Final = Decoder(None)
 
 
+def _indexed(table: board.Table[Any], row: Row) -> Iterator[Link]:
+    for index in table.indexes(row.value):
+        yield Link("work_indexes", {"filter": index[2:]})
+
+
+def _due(name: str, at: float, step: str = "") -> Link:
+    return Link(name, {"ms": number(int(at * 1000)), "step": digest(step)})
+
+
+def _pipeline_run(row: Row, _: Store) -> Iterator[Link]:
+    yield Link("pipeline_plans")
+    yield from _indexed(board.PIPELINE_RUNS, row)
+    for step, at in row.value.due.items():
+        yield _due("steps_due", at, step)
+
+
 def _ticket(row: Row, _: Store) -> Iterator[Link]:
+    yield from _indexed(board.TICKETS, row)
     ticket = row.value.ticket
     for child in ticket.children:
         yield Link(
@@ -32,8 +50,15 @@ def _needs(table: str) -> Callable[[Row, Store], list[Link]]:
 
 def _owned(name: str, table: board.Table[Any], about: str) -> tuple[Table, Table]:
     letter, homes = table.part[1:].decode(), f"{name}_homes"
+
+    def check(row: Row, _: Store) -> Iterator[Link]:
+        yield Link(homes, agrees=lambda home: home == row.id("conversation"))
+        yield from _indexed(table, row)
+        if table is board.FOLLOW_UPS and (due_at := row.value.follow_up.due_at) is not None:
+            yield _due("follow_ups_due", due_at.timestamp())
+
     return (
-        Table(name, f"{_IN} {letter} {{id}}", table.decoder, about, _needs(homes)),
+        Table(name, f"{_IN} {letter} {{id}}", table.decoder, about, check),
         Table(homes, f"{_OF} {letter} {{id}}", rows.TEXT, "Its conversation's id.", derived=True),
     )
 
@@ -45,7 +70,7 @@ WORK_TABLES: Final = (
         _OF + " p {id}",
         board.PIPELINE_RUNS.decoder,
         "Where a pipeline run and its steps stand.",
-        _needs("pipeline_plans"),
+        _pipeline_run,
     ),
     Table(
         "pipeline_plans",

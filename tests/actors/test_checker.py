@@ -2,7 +2,7 @@ import pytest
 
 from callboard import CheckCompleted, InvalidInput
 from tests.support import Gate, Script, ask, call, echo, said, tool_names
-from tests.work_support import BROKEN, agent, published
+from tests.work_support import BROKEN, agent, published, stored_bytes
 
 pytestmark = pytest.mark.anyio
 
@@ -75,3 +75,17 @@ async def test_a_checker_that_keeps_calling_the_agent_back_is_bounded(opened):
 def test_an_agent_cannot_check_itself():
     with pytest.raises(InvalidInput, match="its own checker"):
         agent("ann", Script(), checker="ann")
+
+
+async def test_a_check_is_erased_with_its_conversation(opened):
+    reviewer = Script([call("add_finding", summary="Private finding")], "Private verdict.")
+    async with opened(
+        Script("Private reply."), checker="ann", others=[agent("ann", reviewer)]
+    ) as runtime:
+        await ask(chat := await runtime.conversation("c", agent="coder"))
+        await chat.idle()
+        await ask(chat)
+        await chat.delete()
+        await runtime.idle()
+        assert await runtime.checks() == []
+        assert b"Private" not in stored_bytes(runtime)

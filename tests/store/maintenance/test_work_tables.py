@@ -46,6 +46,6 @@ async def test_work_fills_its_tables_with_rows_that_verify(opened, tmp_path):
     found = [TABLES.table_of(key) for key in rows]
     assert [table.name for table in WORK_TABLES if table not in found] == []
     assert verify(opened.data).flaws == []
-    lost = {key: value for key, value in rows.items() if TABLES.table_of(key).name != "owed"}
-    [flaw] = verify(load(lost, tmp_path / "damaged")).flaws
-    assert flaw.table == "summonses"
+    for name in ("owed", "work_indexes", "steps_due", "follow_ups_due", "checks_homes"):
+        lost = {key: value for key, value in rows.items() if TABLES.table_of(key).name != name}
+        assert name in verify(load(lost, tmp_path / name)).flaws[0].message
