@@ -71,5 +71,10 @@ def due_by(stage: Stage, index: bytes, now: float | None) -> Iterator[Due]:
         yield Due(key, *DUE.decode(value))
 
 
+def due_after(stage: Stage, index: bytes, at: float) -> Iterator[Due]:
+    for key, value in stage.store.scan(index, start=_just_after(at)):
+        yield Due(key, *DUE.decode(value))
+
+
 def _just_after(now: float) -> bytes:
     return number(int(now * 1000) + 1)

@@ -125,7 +125,7 @@ class Change(Board):
     # Chains
 
     def begin(self) -> Cause:
-        """The cause of what a caller asks for: a new one, unless the caller is a Python step."""
+        """The cause of what a caller asks for: a new one, unless a step or a tool is calling."""
         if (cause := CAUSE.get()) is None:
             return self.stage.touch(Cause(self.new_id()))
         self.spend_wake(cause)

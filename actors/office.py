@@ -19,7 +19,7 @@ from callboard.store.board import FOLLOW_UPS_DUE, STEPS_DUE
 from callboard.store.outbox import Outbox
 from callboard.store.store import Store
 
-# Set while a Python step runs, so that what it starts through the runtime is of its chain.
+# Set in a Python step or an errand's run, so that what its code starts is of the same chain.
 CAUSE: Final = ContextVar[Cause | None]("callboard_cause", default=None)
 RELEASED: Final = "released"
 

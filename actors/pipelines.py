@@ -180,7 +180,8 @@ class Flow:
         return Seat(f"pipeline:{self.id}:{step.conversation or step.id}", step.agent or "")
 
     def _arm(self, step: StoredStep, delay_s: float) -> None:
-        at = self.record.due[step.id] = self.change.now.timestamp() + delay_s
+        # What is due at once must stay so if the clock is set back.
+        at = self.record.due[step.id] = self.change.now.timestamp() + delay_s if delay_s else 0
         self.change.set_alarm(STEPS_DUE, at, self.id, step.id)
 
     def _disarm(self, step: StoredStep) -> None:

@@ -12,6 +12,7 @@ from callboard.actors.dispatch import Dispatch
 from callboard.actors.guard import RunGuard
 from callboard.actors.ledger import Ledger
 from callboard.actors.mcp_servers import equipped
+from callboard.actors.office import CAUSE
 from callboard.actors.stage import Stage
 from callboard.actors.tool_host import ToolHost
 from callboard.domain.conversation import Message
@@ -91,6 +92,8 @@ class RunSeat(ABC):
     async def work(self) -> Ending:
         journal, record = self.journal, self.dispatch.record
         log = record.log
+        if record.errand is not None:
+            CAUSE.set(record.errand.cause)
         self.wake = journal.shelf.message(record.message_seq)
         journal.emit(
             Debug("start", f"{log.agent} on {log.model or log.adapter} ({log.wake_reason})")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, Final
 
 from anyio import CancelScope
 
-from callboard.actors.alarm import Alarm, Due
+from callboard.actors.alarm import Alarm, Due, due_after
 from callboard.actors.calling import call_out
 from callboard.actors.change import Change
 from callboard.actors.office import CAUSE
@@ -15,7 +16,7 @@ from callboard.actors.promises import all_of
 from callboard.actors.run import WindDown
 from callboard.actors.stage import Stage
 from callboard.domain.errors import InvalidInput
-from callboard.domain.pipeline import StepContext, checked_value
+from callboard.domain.pipeline import MAX_RETRY_DELAY_S, StepContext, checked_value
 from callboard.store.board import DUE, STEPS_DUE
 from callboard.supervision import Promise
 
@@ -43,7 +44,9 @@ class StepRunner(Alarm):
                 scope.cancel()  # Its pipeline run was cancelled.
                 ended.resolve(None)
                 del self._calls[each]
-        for each in due:
+        # No retry rests this long, so those that seem to were stored before the clock was set back.
+        too_late = due_after(self.stage, self.index, self.system.source.now() + MAX_RETRY_DELAY_S)
+        for each in chain(due, too_late):
             if len(self._calls) >= CALLS_AT_ONCE:
                 return
             if each not in self._calls:

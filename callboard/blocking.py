@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import pykka
 
+from callboard.actors.office import CAUSE
 from callboard.chat import Chat as AsyncChat
 from callboard.feed import Feed
 from callboard.portal import Portal
@@ -53,7 +54,10 @@ class Method(Generic[P, T]):
         return self.future(*args, **kwargs).get()
 
     def future(self, *args: P.args, **kwargs: P.kwargs) -> pykka.Future[T]:
+        cause = CAUSE.get()
+
         async def call() -> Any:
+            CAUSE.set(cause)
             value = self._function(*args, **kwargs)
             return _twin(self._portal, await value if isinstance(value, Awaitable) else value)
 

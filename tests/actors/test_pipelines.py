@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 from callboard import (
+    Context,
     InvalidInput,
     Limits,
     NotFound,
@@ -10,6 +11,7 @@ from callboard import (
     Step,
     Trigger,
     Usage,
+    blocking,
     ticket_tools,
 )
 from tests.support import Gate, Script, ask, call, run_until_killed, said, virtual_time
@@ -202,6 +204,30 @@ async def test_triggers_cannot_set_themselves_or_each_other_off_for_ever(opened)
         await runtime.idle()
         runs = await runtime.pipeline_runs()
     assert [run.pipeline for run in runs] == ["code"] * 6 + ["agents"]
+
+
+async def test_what_a_tool_starts_through_the_runtime_is_of_the_same_chain(opened):
+    async def file(context: Context) -> str:
+        return (await context.deps[0].create_ticket("More", assignee="ann")).id
+
+    again, deps = pipeline(ask_coder("a"), triggers=[Trigger("TicketFinished")]), []
+    options = {"pipelines": [again], "others": [agent("ann", Script())], "deps": deps}
+    async with opened(per_wake(lambda _: [call("file")]), file, **options) as runtime:
+        deps.append(runtime)
+        for _ in range(2):
+            await runtime.create_ticket("Mine", assignee="ann")
+            await runtime.idle()
+        assert (len(await runtime.pipeline_runs()), len(await runtime.tickets())) == (2, 4)
+
+
+def test_so_is_what_a_step_starts_through_the_blocking_runtime(tmp_path):
+    step = Step(id="a", function=lambda _: runtime.create_ticket("More", assignee="ann").id)
+    again = pipeline(step, triggers=[Trigger("TicketFinished")])
+    agents = [agent("ann", Script())]
+    with blocking.Runtime.open(tmp_path / "data", agents=agents, pipelines=[again]) as runtime:
+        runtime.create_ticket("Mine", assignee="ann")
+        runtime.idle()
+        assert len(runtime.tickets(status="completed")) == 2
 
 
 async def test_triggered_runs_count_against_the_chain(opened):

@@ -9,6 +9,10 @@ def test_work_survives_random_faults():
     simulation.check(seeds=15)
 
 
+def test_a_clock_that_is_set_back_holds_no_step_up():
+    simulation.check(seeds=[520, 539, 1410])
+
+
 def test_a_seed_replays_exactly():
     assert simulation.run(3).trace() == simulation.run(3).trace()
 
