@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from callboard.actors.desk import Desk, Expire
 from callboard.actors.dispatch import Dispatch
-from callboard.actors.ledger import Ledger
+from callboard.actors.ledger import PLAIN, Ledger
 from callboard.actors.requests import Amended, Decide, Delegate, Finish, Raise
 from callboard.actors.run import WindDown
 from callboard.actors.runs import Choice, Ended, Rested, Runs, Steer, Stored
@@ -39,12 +39,14 @@ class Compact(Ask[str], frozen=True):
     """The answer is the id of the run that compacts the agent's history."""
 
     agent: str
+    draft: Draft
 
 
 class Amend(Ask[ConversationInfo], frozen=True):
-    """Change the record. `change` may raise `InvalidInput`."""
+    """Change the record. `change` may raise `InvalidInput`. `draft` is the command, if any."""
 
     change: Callable[[ConversationInfo], ConversationInfo]
+    draft: Draft = PLAIN
 
 
 class HandBack(Ask[None], frozen=True):
@@ -141,8 +143,8 @@ class Conversation(Actor[Any]):
                 self._desk.decide(Decide(approval_id, "expired"))
             case Compact():
                 return self._compact(message)
-            case Amend(change):
-                return self._amend(change)
+            case Amend():
+                return self._amend(message)
             case HandBack(draft):
                 return self._hand_back(draft)
             case StopRuns(chosen):
@@ -183,7 +185,7 @@ class Conversation(Actor[Any]):
 
     def _send(self, send: Send) -> Promise[str]:
         draft, ledger = send.draft, self._ledger
-        if draft.key is not None and (repeat := self._repeat(draft.key, draft.text)) is not None:
+        if (repeat := self._repeat(draft)) is not None:
             return repeat
         for agent in send.agents:
             if (later := self._not_now(send, agent, alone=draft.alone)) is not None:
@@ -197,7 +199,10 @@ class Conversation(Actor[Any]):
             ledger.wakes_left = 0 if draft.plain else self._stage.limits.agent_wakes
         seq = self._post(batch, draft, send.agents)
         woken = [self._runs.address(batch, agent, seq, draft) for agent in send.agents]
-        run_id = woken[0].record.log.id
+        return self._submit(batch, draft, woken[0].record.log.id)
+
+    def _submit(self, batch: Batch, draft: Draft, run_id: str) -> Promise[str]:
+        """Store the batch, with a receipt if the draft has a key."""
         if draft.key is not None:
             receipt = self._receipts[draft.key] = rows.Receipt(run_id, digest(draft.text))
             batch.put(self._shelf.keys.receipt(draft.key), receipt)
@@ -238,11 +243,12 @@ class Conversation(Actor[Any]):
             return reply
         return None
 
-    def _repeat(self, key: str, text: str) -> Promise[str] | None:
-        receipt = self._receipts.get(key) or self._shelf.receipt(key)
+    def _repeat(self, draft: Draft) -> Promise[str] | None:
+        key = draft.key
+        receipt = None if key is None else self._receipts.get(key) or self._shelf.receipt(key)
         if receipt is None:
             return None
-        if receipt.text_digest != digest(text):
+        if receipt.text_digest != digest(draft.text):
             return Promise.rejected(InvalidInput(f"The key {key!r} was used for another message."))
         return self._ledger.written.giving(receipt.run_id)
 
@@ -253,25 +259,25 @@ class Conversation(Actor[Any]):
         self._arm_idle()
 
     def _compact(self, message: Compact) -> Promise[str]:
-        if (later := self._not_now(message, message.agent, alone=False)) is not None:
-            return later
+        answer = self._repeat(message.draft) or self._not_now(message, message.agent, alone=False)
+        if answer is not None:
+            return answer
+        batch = self._shelf.batch()
         if (dispatch := self._runs.of(message.agent)) is None:
-            batch = self._shelf.batch()
             dispatch = self._runs.add(self._ledger.open_run(batch, message.agent, []))
-            self._runs.submit(batch)
         dispatch.compact = True
-        return self._ledger.written.giving(dispatch.record.log.id)
+        return self._submit(batch, message.draft, dispatch.record.log.id)
 
-    def _amend(
-        self, change: Callable[[ConversationInfo], ConversationInfo]
-    ) -> Promise[ConversationInfo]:
+    def _amend(self, message: Amend) -> Promise[ConversationInfo]:
+        if (repeat := self._repeat(message.draft)) is not None:
+            return repeat.giving(self._ledger.info)
         try:
-            info = change(self._ledger.info)
+            info = message.change(self._ledger.info)
         except InvalidInput as error:
             return Promise.rejected(error)
-        if info != self._ledger.info:
+        if info != self._ledger.info or message.draft.key is not None:
             self._ledger.amend(batch := self._shelf.batch(), info)
-            self._ledger.submit(batch)
+            self._submit(batch, message.draft, run_id="")
             return self._runs.hold().giving(info)
         return self._ledger.written.giving(info)
 

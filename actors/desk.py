@@ -56,7 +56,7 @@ class Desk:
         self._put(batch := self._shelf.batch(), replace(approval, answer=decision.outcome))
         if decision.outcome == "always" and approval.remedy:
             info = self._ledger.info
-            self._ledger.amend(batch, replace(info, rules=amend(info.rules, approval.remedy)))
+            self._ledger.amend(batch, replace(info, granted=amend(info.granted, approval.remedy)))
         stored = self._ledger.submit(batch)
         stored.giving(decision.outcome).on_settled(self._outcomes[approval.id].adopt)
         return stored

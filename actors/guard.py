@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _REFUSALS: Final[dict[Outcome | None, str]] = {
     None: "No approver is connected, so it is denied.",
-    "deny": "A person denied it.",
+    "deny": "The approver denied it.",
     "expired": "Nobody answered in time, so it is denied.",
 }
 
@@ -82,6 +82,8 @@ class RunGuard:
             return result
         try:
             changed = await self._call(hook, call, result, self._seat.context(place))
+            if not isinstance(changed, ToolResult | str | None):
+                raise TypeError(f"It returns None, a text or a ToolResult, not {changed!r:.60}.")
             if isinstance(changed, ToolResult):
                 text = scrub(str.__str__(changed.content))
                 return ToolResult(call.id, text, bool(changed.is_error), False, changed.attachments)
@@ -97,18 +99,18 @@ class RunGuard:
         verdict = await self._judge(action)
         if verdict.decision == "prompt" and self._gateway_will_ask(verdict):
             return None
-        return await self._settle(verdict, asker, call, action.command or "")
+        return await self._settle(action, verdict, asker, call, action.command or "")
 
     async def permit_effect(self, effect: Effect, detail: str) -> str | None:
         """For the gateway, which sees an effect as it happens."""
-        verdict = await self._judge(Action(frozenset({effect})))
+        verdict = await self._judge(action := Action(frozenset({effect})))
         if verdict.decision == "allow" or (
             verdict.decision == "prompt" and effect in self._approved
         ):
             return None
         self._asides += 1
         why_not = await self._settle(
-            verdict, f"{self._seat.journal.run_id}-{self._asides}", None, detail
+            action, verdict, f"{self._seat.journal.run_id}-{self._asides}", None, detail
         )
         if why_not is not None:
             self._log("denied", f"{effect} ({detail}): {why_not}")
@@ -129,12 +131,13 @@ class RunGuard:
 
     async def _judge(self, action: Action) -> Verdict:
         seat = self._seat
+        info, dispatch = seat.ledger.info, seat.dispatch
         return await seat.stage.judge(
-            seat.ledger.info, seat.dispatch.role, seat.kit.mode.name, action
+            info, dispatch.role, dispatch.record.mode_in(info.mode), action
         )
 
     async def _settle(
-        self, verdict: Verdict, asker: str, call: ToolCall | None, detail: str
+        self, action: Action, verdict: Verdict, asker: str, call: ToolCall | None, detail: str
     ) -> str | None:
         if verdict.decision == "deny":
             return verdict.reason
@@ -143,6 +146,8 @@ class RunGuard:
             self.answers += outcome is not None
             if outcome in _REFUSALS:
                 return f"{verdict.reason} {_REFUSALS[outcome]}"
+            if (now := await self._judge(action)).decision == "deny":
+                return now.reason  # The rules or the mode changed while the question waited.
             self._log("approved", f"{verdict.reason} A person approved it ({outcome}).")
         # The gateway need not ask again about an effect that this command was let through with.
         self._approved |= {each.effect for each in verdict.findings if each.effect is not None}
@@ -173,11 +178,12 @@ class RunGuard:
 
     async def _ask(self, question: Approval) -> Outcome | None:
         seat = self._seat
-        with seat.journal.waiting(blocked=True):
-            seat.journal.commit()
+        seat.journal.commit()
+        with seat.journal.waiting(blocked=False):
             raised = await seat.conversation.ask(Raise(question), None)
-            if raised is None:
-                return None
+        if raised is None:
+            return None
+        with seat.journal.waiting(blocked=True):
             approval, outcome = raised
             if not outcome.settled:
                 self._log("approval", f"{approval.reason} Waiting for approval {approval.id}.")
@@ -212,6 +218,8 @@ class RunGuard:
             changed = await self._call(self._oversight.before_tool, copy, self._seat.context(place))
             if changed is None or isinstance(changed, str):
                 return call if changed is None else changed
+            if not isinstance(changed, ToolCall):
+                raise TypeError(f"It returns None, a reason or a ToolCall, not {changed!r:.60}.")
             return replace(call, arguments=plain_json(changed.arguments))
         except Exception:
             logger.exception("The before_tool hook failed.")

@@ -96,6 +96,7 @@ class Ledger:
             message_seq=unheard[-1] if unheard else self.last_seq,
             after_seq=self.last_seq,
             cap_nanocents=None if cap_cents is None else to_nanocents(cap_cents),
+            allowance_nanocents=None if cap_cents is None else to_nanocents(cap_cents),
             compact=not unheard,
             finish=draft.finish,
             errand=wake.errand,
@@ -169,9 +170,9 @@ class Ledger:
                 dispatch.role, dispatch.model = self._stage.cast(log.workspace, log.agent)
             except (NotFound, InvalidInput):
                 return False  # It waits for an open that has its agent, tools and key.
-            if record.cap_nanocents is None and dispatch.role.agent.max_cost_cents is not None:
-                cap_nanocents = to_nanocents(dispatch.role.agent.max_cost_cents)
-                record = replace(record, cap_nanocents=cap_nanocents)
+            own_cents = dispatch.role.agent.max_cost_cents
+            if own_cents is not None and (record.cap_cents is None or own_cents < record.cap_cents):
+                record = replace(record, cap_nanocents=to_nanocents(own_cents))
         running = replace(
             log,
             status="running",
@@ -225,7 +226,7 @@ class Ledger:
         )
         reply = successor = None
         if ending.reply is not None and record.delegation is None:
-            to = self._called(journal, log.agent, ending.reply) if "@" in ending.reply else ()
+            to = self._called(dispatch, ending.reply) if "@" in ending.reply else ()
             reply = self.post(
                 batch, text=ending.reply, agent=log.agent, run_id=log.id, to=to, mention=bool(to)
             )
@@ -243,9 +244,12 @@ class Ledger:
         self._shelf.put_run(batch, dispatch.record)
         return reply, successor
 
-    def _called(self, journal: Journal, agent: str, reply: str) -> tuple[str, ...]:
-        called = mentions(reply, self._stage.peers(self.info, agent))
-        woken = called[: self.wakes_left]
+    def _called(self, dispatch: Dispatch, reply: str) -> tuple[str, ...]:
+        record, journal = dispatch.record, dispatch.journal
+        called = mentions(reply, self._stage.peers(self.info, record.log.agent))
+        allowance, spent = record.allowance_nanocents, record.spent_nanocents
+        affordable = allowance is None or spent + journal.progress.nanocents < allowance
+        woken = called[: self.wakes_left] if affordable else ()
         self.wakes_left -= len(woken)
         if woken != called:
             left_out = ", ".join(called[len(woken) :])

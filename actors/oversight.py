@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from callboard.domain.approval import Answer, Approval
+from callboard.domain.errors import InvalidInput
 from callboard.domain.events import ToolCall, ToolResult
 from callboard.domain.modes import MODES, Mode
 from callboard.domain.policy import Policy, Rule
@@ -29,6 +30,11 @@ class Oversight:
     before_tool: BeforeTool | None = None
     after_tool: AfterTool | None = None
     _by_workspace: dict[str, tuple[Rule, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("approver", "before_tool", "after_tool"):
+            if (function := getattr(self, name)) is not None and not callable(function):
+                raise InvalidInput(f"{name} takes one function, not {function!r:.60}.")
 
     def workspace_rules(self, store: Store, workspace: str) -> tuple[Rule, ...]:
         if (rules := self._by_workspace.get(workspace)) is None:

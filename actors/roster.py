@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from callboard.actors.role import Role
 from callboard.domain.agent import Agent, Profile, StoredAgent
 from callboard.domain.errors import InvalidInput, NotFound
+from callboard.domain.limits import check_list
 from callboard.domain.model import Model
 from callboard.harness.models import check_model_name
 from callboard.harness.tool import Tool, as_tool
@@ -22,8 +23,11 @@ class Roster:
     def __init__(
         self, agents: Iterable[Agent], tools: Iterable[Callable[..., Any]], models: Iterable[Model]
     ) -> None:
-        self._tools = {tool.spec.name: tool for tool in map(as_tool, tools)}
-        self._models = {model.name: model for model in models}
+        self._tools = {tool.spec.name: tool for tool in map(as_tool, check_list("tools", tools))}
+        self._models: dict[str, Model] = {}
+        for model in check_list("models", models):
+            if self._models.setdefault(model.name, model) is not model:
+                raise InvalidInput(f"Two registered models are named {model.name!r}.")
         self._roles: dict[str, dict[str, Role]] = {}
         self._duties: dict[str, dict[str, str]] = {}
         for agent in agents:
@@ -43,6 +47,12 @@ class Roster:
                     f"There is no agent {name!r:.80} in workspace {workspace!r}. "
                     "Declare it with Runtime.open(agents=...)."
                 )
+            for model in filter(None, (stored.model, stored.fallback_model)):
+                if ":" not in model and model not in self._models and stored.adapter == "harness":
+                    raise InvalidInput(
+                        f"Agent {name!r} needs the model {model!r}. "
+                        "Register it with Runtime.open(models=...)."
+                    )
             self.add(role := self.cast(Agent(**asdict(stored))))
         return role
 

@@ -259,7 +259,8 @@ class Runs:
                 self.add(self._ledger.open_run(batch, record.log.agent, unheard, capped))
         if reply is not None:
             for agent in reply.to:
-                self.address(batch, agent, reply.seq)
+                share = Draft("", max_cost_cents=record.share_cents(len(reply.to)))
+                self.address(batch, agent, reply.seq, share)
         self.submit(batch, dispatch.journal).on_settled(dispatch.closed.adopt)
         if self.live:
             for below in self._below(dispatch):

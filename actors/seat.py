@@ -100,6 +100,9 @@ class RunSeat(ABC):
         )
         for fault in self.dispatch.role.skill_faults:
             journal.emit(Debug("skill", explain(self, fault)))
+        unpriced = isinstance(self.dispatch.role.agent.model, str) and not self.model.priced
+        if unpriced and self.stage.budget_of(log.workspace, log.agent)[0]:
+            journal.emit(Debug("budget", f"The budget cannot count {log.model}: it has no price."))
         if record.delegation is not None and not journal.length:
             journal.append(UserMessage(record.delegation.prompt))
             journal.move_head(metadata_seq=record.delegation.metadata_seq)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
 from callboard.actors.office import Office
@@ -17,7 +16,7 @@ from callboard.domain.errand import Cause
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import Limits
 from callboard.domain.modes import Mode
-from callboard.domain.policy import Verdict
+from callboard.domain.policy import Verdict, amend
 from callboard.domain.published import DomainEvent
 from callboard.harness.kit import Kit
 from callboard.harness.memory import Memory
@@ -116,10 +115,17 @@ class Stage:
         site = self.site
         bare = action.command is not None and site.settings.sandbox != "off" and not site.sandboxed
         workspace = self.oversight.workspace_rules(self.store, info.workspace)
-        judge = policy(mode, info.rules, tuple(role.agent.rules), workspace, bare).judge
+
+        def judge() -> Verdict:
+            above = tuple(role.agent.rules), workspace, bare
+            verdict = policy(mode, info.rules, *above).judge(action)
+            if verdict.decision == "prompt" and info.granted:
+                return policy(mode, amend(info.rules, info.granted), *above).judge(action)
+            return verdict
+
         if len(action.command or "") > LONG_COMMAND_CHARS:
-            return await self.system.executor.run(partial(judge, action), "runtime")
-        return judge(action)
+            return await self.system.executor.run(judge, "runtime")
+        return judge()
 
     def kit(self, role: Role, mode: Mode, depth: int = 0, finish: Finishing | None = None) -> Kit:
         sandboxed = role.spawns and mode != "chat" and self.site.sandboxed

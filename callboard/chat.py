@@ -114,7 +114,9 @@ class Chat:
     async def set_rules(self, rules: Sequence[Rule]) -> None:
         """Replace the conversation's own guardrail rules, those from `always` answers included."""
         checked = check_rules(rules)
-        await self._link.deliver(self._shelf, Amend(lambda info: replace(info, rules=checked)))
+        await self._link.deliver(
+            self._shelf, Amend(lambda info: replace(info, rules=checked, granted=()))
+        )
 
     async def explain(
         self, command: str | None = None, *, effects: Sequence[Effect] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -131,6 +132,14 @@ class Answered(Run):
         return self._log
 
     wait = stop = log
+
+    async def tree(self) -> RunTree:
+        return RunTree(self._log)
+
+    async def retry(self) -> NoReturn:
+        raise InvalidInput("This command started no run.")
+
+    pause = resume = retry
 
     async def transcript(self) -> list[Event]:
         return [Text(self._log.summary, 1), Done(self._log, 2)]

@@ -24,10 +24,11 @@ from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.budget import BudgetPolicy
 from callboard.domain.errors import (
     CallboardError,
+    InvalidInput,
     RuntimeClosed,
     StoreError,
 )
-from callboard.domain.limits import Limits, check_range
+from callboard.domain.limits import Limits, check_list, check_range, check_type
 from callboard.domain.model import Model
 from callboard.domain.pipeline import Pipeline
 from callboard.domain.policy import Rule
@@ -56,6 +57,11 @@ if TYPE_CHECKING:
 
 class Runtime(Workspace, Subscriptions):
     """The running tree. It is also the workspace called `default`."""
+
+    def __init__(self, link: Link, name: str = DEFAULT_WORKSPACE, **_: object) -> None:
+        if isinstance(link, str | os.PathLike):
+            raise InvalidInput("A runtime is opened with: async with Runtime.open(data, ...)")
+        super().__init__(link, name)
 
     @classmethod
     @asynccontextmanager
@@ -89,7 +95,10 @@ class Runtime(Workspace, Subscriptions):
         no limit. With `recover` off, a conversation is recovered only once it is used.
         `recall` turns on recall by meaning, with the default embedding model or the one named.
         """
-        agents = list(agents)
+        agents = check_list("agents", agents)
+        check_type("limits", limits, Limits, optional=True)
+        check_type("isolation", isolation, IsolationSettings, optional=True)
+        check_range("wait", wait, 0, math.inf)
         roster = Roster(agents, tools, models)
         oversight = Oversight(check_rules(rules), approver, before_tool, after_tool)
         embedder = _embedder(recall) if recall else None

@@ -38,6 +38,8 @@ async def send(link: Link, shelf: Shelf, agent: str, draft: Draft) -> Run:
             draft = handled
         if "@" in text and (called := mentions(text, stage.peers(shelf.info()))):
             agents, draft = called, replace(draft, mention=True)
+            if draft.max_cost_cents is not None:
+                draft = replace(draft, max_cost_cents=draft.max_cost_cents / len(agents))
     return await deliver(link, shelf, Send(agents, draft))
 
 
@@ -74,16 +76,20 @@ async def _command(
     if command.name == "plan" and (rest or draft.attachments):
         return replace(draft, mode="plan", prompt=rest or "Make a plan for this.")
     if command.name == "plan":
-        info = await link.deliver(shelf, Amend(lambda info: replace(info, mode="plan")))
+        info = await link.deliver(shelf, Amend(lambda info: replace(info, mode="plan"), draft))
         return Answered(link, shelf, info, agent, "The mode is now plan.")
     if command.name == "todo":
-        change = Amend(lambda info: replace(info, todo=todo.edited(info.todo, rest)))
-        info = await link.deliver(shelf, change, repeatable=False)
+        change = Amend(lambda info: replace(info, todo=todo.edited(info.todo, rest)), draft)
+        info = await link.deliver(shelf, change, repeatable=draft.key is not None)
         return Answered(link, shelf, info, agent, todo.shown(info.todo))
     if rest:
         raise InvalidInput("/compact takes no text after it.")
     link.stage.cast(role.agent.workspace, agent)
-    return Run(link, shelf, await link.deliver(shelf, Compact(agent), repeatable=False))
+    return Run(
+        link,
+        shelf,
+        await link.deliver(shelf, Compact(agent, draft), repeatable=draft.key is not None),
+    )
 
 
 async def _goal(link: Link, shelf: Shelf, role: Role, command: Command, draft: Draft) -> Run:
@@ -96,6 +102,8 @@ async def _goal(link: Link, shelf: Shelf, role: Role, command: Command, draft: D
 
     kind: Literal["goal", "loop"] = "goal" if command.name == "goal" else "loop"
     terms = parse_terms(kind, command.rest)
+    if draft.max_cost_cents is not None:
+        terms = replace(terms, budget_cents=min(terms.budget_cents, draft.max_cost_cents))
     stage = link.stage
     _, model = stage.cast(role.agent.workspace, agent)
     if not model.priced:

@@ -17,7 +17,7 @@ from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules, worksp
 from callboard.domain.approval import Answer, Approval
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
-from callboard.domain.limits import check_name, check_range
+from callboard.domain.limits import check_list, check_name, check_range
 from callboard.domain.modes import Mode, check_mode
 from callboard.domain.policy import Rule
 from callboard.domain.repo import Repo
@@ -54,19 +54,21 @@ class Workspace(Tickets, Pipelines, FollowUps, Proposals, Budgets, DeadLetters):
         agent: str | None = None,
         repos: Sequence[Repo | str | os.PathLike[str]] = (),
         mode: Mode | None = None,
-        members: Sequence[str] = (),
+        members: Sequence[str] | None = None,
     ) -> Chat:
         """Get the conversation with this name, or create it.
 
         `agent` may be left out if the conversation exists, or if the workspace has only one.
         With `members`, only those agents and `agent` can be mentioned, and each knows the rest.
+        A `mode` or `members` that is given is also set on a conversation that exists.
         """
         check_name("conversation's name", name)
         stage = self._stage
         wanted = await stage.site.blocking(partial(check_repos, repos)) if repos else ()
         if mode is not None:
             check_mode(mode)
-        for each in members if agent is None else (agent, *members):
+        others = [] if members is None else check_list("members", members)
+        for each in others if agent is None else (agent, *others):
             check_name("agent's name", each)
             stage.role(self.name, each)
         shelf = self._catalog.named(name)
@@ -85,7 +87,7 @@ class Workspace(Tickets, Pipelines, FollowUps, Proposals, Budgets, DeadLetters):
             shelf = await self._link.ask(Create(self._catalog, info))
         elif not stage.recovers(shelf.id):
             await self._link.deliver(shelf, Recover())
-        if agent is None or wanted or mode or members:
+        if agent is None or wanted or mode or members is not None:
             info = shelf.info()
             agent = agent or info.agent
             if wanted and wanted != info.repos:
@@ -192,5 +194,5 @@ class Workspace(Tickets, Pipelines, FollowUps, Proposals, Budgets, DeadLetters):
         return names[0]
 
 
-def _members(agent: str, others: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((agent, *others))) if others else ()
+def _members(agent: str, others: Sequence[str] | None) -> tuple[str, ...]:
+    return () if others is None else tuple(dict.fromkeys((agent, *others)))

@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 
 from callboard.domain.cost import Price
 from callboard.domain.errors import InvalidInput
-from callboard.domain.limits import MAX_CENTS, check_name, check_range
+from callboard.domain.limits import MAX_CENTS, check_name, check_range, check_type
 from callboard.domain.mcp import McpServer, check_servers
 from callboard.domain.model import Model, ModelSettings
 from callboard.domain.policy import Rule
@@ -78,6 +78,10 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             if not isinstance(text := getattr(self, field), str):
                 raise InvalidInput(f"An agent's {field} is text, not {type(text).__name__}.")
             force_setattr(self, field, scrub(text))
+        check_type("autonomous", self.autonomous, bool)
+        check_type("settings", self.settings, ModelSettings)
+        check_type("price", self.price, Price, optional=True)
+        check_type("fallback_price", self.fallback_price, Price, optional=True)
         if self.adapter not in get_args(AdapterName):
             raise InvalidInput(f"adapter is one of {', '.join(get_args(AdapterName))}.")
         if self.command is not None and self.adapter == "harness":

@@ -42,6 +42,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`agent` answers the messages that name no other.
 
     Only `members` can be mentioned. If there are none, every agent of the workspace can.
+    `granted` are the rules from `always` answers. They settle questions, and never lift a denial.
     """
 
     id: str
@@ -53,6 +54,7 @@ class ConversationInfo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: tuple[str, ...] = ()
     mode: Mode = "chat"
     rules: tuple[Rule, ...] = ()
+    granted: tuple[Rule, ...] = ()
     todo: tuple[Todo, ...] = ()
     takeover: Takeover | None = None
 

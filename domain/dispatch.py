@@ -75,7 +75,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     A run and the runs that recover it form a chain. They share `chain_id`, the id of the
     first, and `message_seq`, the message that woke it. `after_seq` is the newest message that the
     conversation had when this run was made. `spent_nanocents` is the cost of the chain's closed
-    runs.
+    runs. `allowance_nanocents` is the cap that its message gave, which also covers whom it wakes.
     """
 
     log: AgentRunLog
@@ -85,6 +85,7 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message_seq: int
     after_seq: int
     cap_nanocents: int | None = None
+    allowance_nanocents: int | None = None
     spent_nanocents: int = 0
     recoveries: int = 0
     barren: int = 0
@@ -103,6 +104,12 @@ class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def cap_cents(self) -> float | None:
         return None if self.cap_nanocents is None else to_cents(self.cap_nanocents)
+
+    def share_cents(self, among: int) -> float | None:
+        """What each of the agents that this closed run wakes may spend."""
+        if self.allowance_nanocents is None:
+            return None
+        return to_cents(max(self.allowance_nanocents - self.spent_nanocents, 0) // among)
 
     @property
     def depth(self) -> int:

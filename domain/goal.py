@@ -94,6 +94,8 @@ class Goal(Struct, frozen=True, kw_only=True):
 
 def parse_terms(kind: Literal["goal", "loop"], rest: str) -> Terms:
     """The options may stand anywhere. All else is the goal, as it was typed."""
+    from difflib import get_close_matches
+
     options: dict[str, Any] = {}
     for name, raw in _OPTION.findall(rest):
         try:
@@ -101,6 +103,12 @@ def parse_terms(kind: Literal["goal", "loop"], rest: str) -> Terms:
         except ValueError as error:
             raise InvalidInput(f"--{name} cannot be {raw!r:.60}. {error}") from error
     text = _OPTION.sub("", rest).strip()
+    for word in re.findall(r"(?<!\S)--([\w-]{3,12})", text):
+        stem = "budget" if "cost" in word else word.lower().partition("-")[0]
+        for meant in get_close_matches(stem, ("budget", "max", "days", "verify"), 1, 0.8):
+            raise InvalidInput(
+                f"There is no option --{word}. Write --{meant}, or put it in quotes."
+            )
     if not text:
         raise InvalidInput(f"Say what to work on: /{kind} TEXT [--budget $5] [--max N] [--days N].")
     if kind == "loop" and "verify" in options:
@@ -116,6 +124,8 @@ def _option(name: str, value: str) -> dict[str, Any]:
     if name == "budget":
         if (amount := _AMOUNT.fullmatch(value)) is None or not float(amount[2]):
             raise ValueError("Give cents (500) or dollars ($5), above zero.")
+        if "." in value and value[-1].isdigit() and not amount[1]:
+            raise ValueError(f"Write ${value} for dollars, or {value}c for cents.")
         check_range(
             "A budget in cents", cents := float(amount[2]) * (100 if amount[1] else 1), 0, MAX_CENTS
         )

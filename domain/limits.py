@@ -1,12 +1,15 @@
 """Every bound of the runtime, and the checks that refuse input past them."""
 
 import math
-from typing import Any, Final
+from collections.abc import Iterable
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
 from callboard.domain.errors import InvalidInput
 from callboard.domain.text import scrub
+
+T = TypeVar("T")
 
 MAX_NAME_CHARS: Final = 512
 MAX_MESSAGE_CHARS: Final = 4_000_000
@@ -43,6 +46,18 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def check_range(what: str, value: object, least: float, most: float) -> None:
     if not isinstance(value, int | float) or not least <= value <= most:
         raise InvalidInput(f"{what} must be from {least:,.0f} to {most:,.0f}, not {value!r}.")
+
+
+def check_type(what: str, value: object, kind: type, *, optional: bool = False) -> None:
+    if not isinstance(value, kind) and not (optional and value is None):
+        wanted = kind.__name__ if kind.__module__ == "builtins" else f"callboard.{kind.__name__}"
+        raise InvalidInput(f"{what} takes a {wanted}, not {value!r:.60}.")
+
+
+def check_list(what: str, value: Iterable[T]) -> list[T]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise InvalidInput(f"{what} takes a list, not {value!r:.60}.")
+    return list(value)
 
 
 def check_name(what: str, name: object) -> None:

@@ -29,7 +29,7 @@ def edited(items: tuple[Todo, ...], command: str) -> tuple[Todo, ...]:
             at = int(number) - 1
             kept = (Todo(items[at].text, done=True),) if change == "done" else ()
             return (*items[:at], *kept, *items[at + 1 :])
-        case "add" | "done" | "remove", []:
+        case ("add", []) | ("done" | "remove", [] | [_]):
             raise InvalidInput("Use /todo add TEXT, /todo done N, /todo remove N or /todo clear.")
     text = " ".join(words if verb.lower() == "add" else [verb, *words])
     if len(items) >= MAX_ITEMS or len(text) > MAX_ITEM_CHARS:

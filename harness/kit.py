@@ -114,7 +114,7 @@ class Kit:
         if self.output is None:
             return None
         try:
-            arguments = {"output": plain_json(msgspec.json.decode(reply))}
+            arguments = {"output": plain_json(msgspec.json.decode(_unfenced(reply)))}
             self.output.convert(arguments)
         except (ValueError, RecursionError):
             return None
@@ -124,3 +124,7 @@ class Kit:
 def _makes_work(tool: Tool[..., object]) -> bool:
     function = getattr(tool, "__wrapped__", None)
     return any(function is getattr(each, "__wrapped__") for each in WORK_TOOLS)  # noqa: B009
+
+
+def _unfenced(reply: str) -> str:
+    return reply.strip().removeprefix("```json").strip("`")

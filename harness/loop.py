@@ -2,7 +2,10 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from callboard.domain.dispatch import SHUT_DOWN, Ending
+from callboard.domain.events import ToolResult
 from callboard.domain.history import AssistantMessage
 from callboard.domain.model import ModelError
 from callboard.domain.runlog import ErrorFamily
@@ -69,6 +72,8 @@ def _conclusion(seat: Seat) -> Ending | None:
     ending = kit.ending(text, handed)
     if ending.missing and journal.note("reminder", _reminder(str(kit.required)), once=True):
         return None
+    if not text.strip() and not handed and not isinstance(journal.history[-2], ToolResult):
+        return replace(ending, missing=ending.missing or "a reply")
     return ending
 
 

@@ -17,6 +17,7 @@ from callboard.domain.attachments import Attachment
 from callboard.domain.effects import Effect
 from callboard.domain.errors import InvalidInput
 from callboard.domain.events import ToolCall, ToolResult
+from callboard.domain.limits import check_list
 from callboard.domain.model import ToolSpec
 from callboard.domain.text import clip, scrub
 from callboard.harness.context import Context
@@ -60,7 +61,7 @@ class Tool(Generic[P, R]):
         self._function: Callable[..., R] = function
         self._action = action
         self.read_only = read_only
-        self.effects: frozenset[Effect] = frozenset(effects)
+        self.effects: frozenset[Effect] = frozenset(check_list("effects", effects))
         self.timeout_s = timeout_s
         self.max_result_chars = max_result_chars
         try:
@@ -246,7 +247,7 @@ def _fault_in(raw: str) -> str:
         return f"They are not valid JSON ({error})"
     if not isinstance(value, dict):
         return "They must be one JSON object"
-    return "They hold an integer beyond 64 bits, or are nested too deeply"
+    return "They must be an object of plain JSON, with integers of 64 bits and at most 64 levels"
 
 
 def _render(value: object) -> tuple[str, tuple[Attachment, ...]]:

@@ -181,6 +181,10 @@ class Journal:
         """This time is not silence. The run is `blocked` if it waits for a person."""
         self.excused += 1
         self.progress.blocked += blocked
+        if blocked:
+            self.shelf.store.bells.ring(
+                self.shelf.keys.open_runs
+            )  # For whoever waits for idleness.
         self.touch()
         try:
             yield

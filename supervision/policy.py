@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from random import Random
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 M = TypeVar("M")
 
 Restart = Literal["permanent", "transient", "temporary"]
+_RESTARTS = get_args(Restart)
 Strategy = Literal["one_for_one", "one_for_all", "rest_for_one", "dynamic"]
 
 
@@ -41,6 +42,10 @@ class Supervision(Struct, frozen=True):
     within_s: float = 5.0
     backoff: Backoff | None = None
 
+    def __post_init__(self) -> None:
+        if self.strategy not in get_args(Strategy):
+            raise ValueError(f"strategy is one of {get_args(Strategy)}, not {self.strategy!r}")
+
 
 class Child(Struct, Generic[M], frozen=True):
     """How to make a child, and when to make it again.
@@ -54,3 +59,7 @@ class Child(Struct, Generic[M], frozen=True):
     restart: Restart = "permanent"
     capacity: int = 10_000
     grace_s: float = 5.0
+
+    def __post_init__(self) -> None:
+        if self.restart not in _RESTARTS:
+            raise ValueError(f"restart is one of {_RESTARTS}, not {self.restart!r}")

@@ -89,12 +89,6 @@ def _send(grant: Grant, chat: Chat, arguments: Arguments) -> None:
     sets_goal = command is not None and not command.skill and command.name in ("goal", "loop")
     if sets_goal and stage.role(chat.workspace, chat.agent).agent.autonomous:
         require(grant, "operator", "A goal or a loop")
-    if (cents := arguments["max_cost_cents"]) is not None:
-        # It replaces the cap of whichever agent the message wakes.
-        for agent in {chat.agent, *(stage.peers(info) if "@" in arguments["text"] else ())}:
-            cap = stage.role(chat.workspace, agent).agent.max_cost_cents
-            if cap is not None and cents > cap:
-                require(grant, "owner", "Raising an agent's cost cap")
 
 
 def _may_direct(grant: Grant, shelf: Shelf) -> None:

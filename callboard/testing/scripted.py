@@ -1,7 +1,9 @@
 """A model that is a function."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable
 
+from callboard.domain.errors import InvalidInput
 from callboard.domain.model import Part, Request
 
 
@@ -16,6 +18,8 @@ class FunctionModel:
     def __init__(
         self, function: Callable[[Request], AsyncIterator[Part]], name: str = "scripted"
     ) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise InvalidInput("A FunctionModel's function is an `async def` that uses `yield`.")
         self._function = function
         self.name = name
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
 from random import Random
 from typing import Any, Final
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from callboard.domain.agent import Agent
 from callboard.domain.errors import InvalidInput
-from callboard.domain.limits import Limits
+from callboard.domain.limits import Limits, check_list
 from callboard.store.directory import read_only, store_path
 from callboard.store.store import Store
 from callboard.testing import cast
@@ -25,6 +25,7 @@ from callboard.testing.faults import ALL as ALL_FAULTS
 from callboard.testing.faults import Fault
 from callboard.testing.invariants import ALL as ALL_INVARIANTS
 from callboard.testing.invariants import Invariant, Violation, judge
+from callboard.testing.invariants.calls import results_tell_the_truth
 from callboard.testing.outcome import Outcome
 from callboard.testing.recording import Recording
 from callboard.testing.simulator.disk import MemoryDisk
@@ -61,7 +62,7 @@ class Simulation:
         make_deps: Callable[[], Any] = lambda: None,
         **options: Any,
     ) -> None:
-        self.agents = cast.AGENTS if agents is None else tuple(agents)
+        self.agents = cast.AGENTS if agents is None else tuple(check_list("agents", agents))
         if not self.agents or not all(isinstance(each, Agent) for each in self.agents):
             raise InvalidInput("A simulation takes a list of at least one callboard.Agent.")
         if isinstance(prompts, str) or (prompts is not None and not prompts):
@@ -74,7 +75,11 @@ class Simulation:
             allow_effects = (*cast.EFFECTS, *allow_effects)
             invariants = (cast.wiping_needs_approval, *invariants)
         self.workload = workload or random_traffic(prompts or ["Hello."], acts)
-        self.invariants = (*ALL_INVARIANTS, *invariants)
+        own = list(ALL_INVARIANTS)
+        if agents is not None and options.get("after_tool") is not None:
+            lenient = partial(results_tell_the_truth, rewritten=True)
+            own[own.index(results_tell_the_truth)] = update_wrapper(lenient, results_tell_the_truth)
+        self.invariants = (*own, *invariants)
         self.kinds = tuple(kinds)
         self.make_deps = make_deps
         self.options = options

@@ -6,6 +6,7 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from callboard.domain.agent import Agent
+from callboard.domain.errors import CallboardError
 from callboard.domain.events import Text, ToolCall, ToolResult, Usage
 from callboard.domain.history import AssistantMessage, HistoryItem
 from callboard.domain.model import Model, Part, Request
@@ -52,7 +53,7 @@ class WitnessModel:
     async def reply(self, request: Request) -> AsyncIterator[Part]:
         where = request.workspace, request.conversation
         text, tools, billed = "", [], 0
-        async for part in self._model.stream(request):
+        async for part in self._own(request):
             if isinstance(part, Text):
                 text += part.text
             elif isinstance(part, ToolCall):
@@ -63,6 +64,17 @@ class WitnessModel:
                 billed = tokens
             yield part
         self._observe(seen.ModelAnswered(*where, text, tools))
+
+    async def _own(self, request: Request) -> AsyncIterator[Part]:
+        """A model that is simply broken would otherwise pass: its runs fail, and fail cleanly."""
+        try:
+            async for part in self._model.stream(request):
+                yield part
+        except CallboardError:
+            raise
+        except Exception as error:
+            self._observe(seen.Problem("models_work", f"{self.name} raised {error!r}."))
+            raise
 
 
 class WitnessTool(Tool[..., object]):
@@ -80,6 +92,9 @@ class WitnessTool(Tool[..., object]):
             seen.ToolStarted(name, call_id, call.id, context.run_id, effects, call.arguments)
         )
         result = await self.work(call, context)
+        if result.is_error and "no running event loop" in result.content:
+            advice = "It needs asyncio, and the simulation runs on trio: use anyio, or a stub."
+            self._observe(seen.Problem("tools_work", f"{name} cannot run. {advice}"))
         self._observe(seen.ToolEnded(name, call_id, result.content, result.is_error))
         return result
 

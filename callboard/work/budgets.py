@@ -20,7 +20,10 @@ class Budgets(WorkspacePart):
         month = month_of(self._stage.now()) if month is None else check_month(month)
         await BudgetKeeper.caught_up(self._stage.store)
         cap_cents, _ = self._stage.budget_of(self.name, agent)
-        return standing(agent, month, self._catalog.spend(agent, month), cap_cents)
+        spend = self._catalog.spend(agent, month)
+        if not spend.nanocents and agent not in self._agent_names():
+            raise NotFound(f"There is no agent {agent!r:.80} in workspace {self.name!r}.")
+        return standing(agent, month, spend, cap_cents)
 
     async def budgets(self, month: str | None = None) -> list[Budget]:
         """The budget of each agent, with its incidents."""

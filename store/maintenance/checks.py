@@ -80,6 +80,7 @@ def message(row: Row, _: Store) -> Findings:
     if row.value.seq != row.seq:
         yield f"It says that it is message {row.value.seq}."
     if row.value.run_id is not None:
+        if row.value.run_id:  # A command such as /todo has no run.
         yield Link("runs", _run(row.value.run_id))
 
 
@@ -92,7 +93,8 @@ def numbered(series: Iterator[Row], _: Store) -> Iterator[str]:
 
 
 def receipt(row: Row, _: Store) -> Findings:
-    yield Link("runs", _run(row.value.run_id))
+    if row.value.run_id:  # A command such as /todo has no run.
+        yield Link("runs", _run(row.value.run_id))
 
 
 def run(row: Row, store: Store) -> Findings:

@@ -1,6 +1,6 @@
 import pytest
 
-from callboard import Agent, Busy, InvalidInput, Limits, ModelError
+from callboard import Agent, Busy, InvalidInput, Limits, ModelError, Usage
 from callboard.domain.commands import mentions
 from tests.actors.test_prompt import write_skill
 from tests.support import Gate, Script, ask, call, codes_of, events_of, results, said
@@ -64,7 +64,7 @@ async def test_skills_are_commands_and_a_built_in_wins(opened, tmp_path):
 async def test_a_customer_cannot_start_a_goal_and_commands_can_be_turned_off(opened):
     other = Agent(name="admin", model=Script())
     async with opened(model := Script("Ask @admin."), others=[other]) as runtime:
-        chat = await runtime.conversation("c", agent="coder", members=["coder"])
+        chat = await runtime.conversation("c", agent="coder", members=[])
         await ask(chat, "/goal spend it all")
         assert await chat.goal() is None
         chat = await runtime.conversation("d", agent="coder")
@@ -147,3 +147,21 @@ async def test_a_retry_is_a_new_run_in_the_same_tree(opened):
     assert (log.parent_run_id, log.attempt, log.delivered) == (failed.id, 1, True)
     assert (tree.log.id, [each.log.id for each in tree.attempts]) == (failed.id, [again.id])
     assert "This is a retry" in model.requests[1].system
+
+
+async def test_a_command_with_a_key_takes_effect_once(opened):
+    async with opened(Script()) as runtime:
+        chat = await runtime.conversation("c")
+        for text, key in [("/todo a", "1"), ("/todo b", "2"), ("/todo remove 1", "3")] * 2:
+            handle = await chat.send(text, key=key)
+        assert (await handle.tree()).log.summary == "1. [ ] b"
+        assert len({(await chat.send("/compact", key="4")).id for _ in range(2)}) == 1
+
+
+async def test_a_messages_cap_covers_the_agents_that_it_wakes(opened):
+    other = Agent(name="other", model=Script(["Over to @coder", Usage(cost_cents=10)]))
+    async with opened(Script(["Over to @other", Usage(cost_cents=10)]), others=[other]) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        await chat.send("Go", max_cost_cents=25)
+        await chat.idle()
+        assert [log.cost_cents for log in await chat.runs()] == [10, 10, 10]

@@ -44,7 +44,17 @@ def test_options_stand_anywhere_and_the_goal_keeps_its_words():
 
 
 @pytest.mark.parametrize(
-    "rest", ["--max 3", "x --max 0", "x --budget lots", "x --days", "x --verify 'a"]
+    "rest",
+    [
+        "--max 3",
+        "x --max 0",
+        "x --budget lots",
+        "x --days",
+        "x --budgt 5",
+        "x --max-cost 1",
+        "x --budget 7.50",
+        "x --verify 'a",
+    ],
 )
 def test_a_bad_goal_is_refused(rest):
     with pytest.raises(InvalidInput):
@@ -191,3 +201,12 @@ async def test_a_subagents_spend_counts_against_the_budget_as_it_happens(opened)
         await chat.send("/goal Tidy --budget 95")
         await chat.idle()
         assert 95 <= (await chat.goal()).spent_cents < 95 + 2 * 10
+
+
+@pytest.mark.parametrize("own", [None, 200])
+async def test_the_caps_of_the_message_and_of_the_agent_bind_a_goal(opened, own):
+    async with opened(spender(100), echo, max_cost_cents=own, **FREE_HAND) as runtime:
+        chat = await runtime.conversation("c")
+        await chat.send("/goal Tidy --budget 4000", max_cost_cents=300)
+        await chat.idle()
+        assert [log.cost_cents for log in await chat.runs()] == ([200, 100] if own else [300])

@@ -2,7 +2,7 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from callboard import IsolationSettings, Limits, NotFound, Rule, coding_tools, tool
+from callboard import Agent, IsolationSettings, Limits, NotFound, Rule, coding_tools, tool
 from tests.support import (
     Gate,
     Script,
@@ -168,3 +168,38 @@ async def test_hooks_change_or_refuse_calls_and_results_and_fail_closed(opened):
     assert [result.is_error for result in told] == [False, True, False, True, True]
     assert (told[0].content, told[2].content) == ("10", "three") and "Not two." in told[1].content
     assert "5" not in told[4].content
+
+
+async def test_always_never_lifts_a_denial(opened, publish):
+    strict = Agent(
+        name="strict",
+        model=Script(call("publish"), "Done."),
+        tools=[publish],
+        rules=[Rule("deny", "prPublish")],
+    )
+    options = {"others": [strict], "approver": lambda _: "always"}
+    async with opened(Script(call("publish"), "Done."), publish, **options) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        await ask(chat)
+        await ask(chat, "@strict go")
+    assert publish.count == 1
+
+
+@pytest.mark.parametrize("change", ["rules", "mode"])
+async def test_an_approval_does_not_outlast_a_new_denial(opened, publish, change):
+    async with opened(
+        Script(call("publish"), "Done."), publish, approver=lambda _: None
+    ) as runtime:
+        chat = await runtime.conversation("c")
+        run = await chat.send("Go")
+        while (await run.log()).liveness != "blocked":
+            await anyio.lowlevel.checkpoint()
+        (approval,) = await runtime.approvals()
+        await (
+            chat.set_mode("review")
+            if change == "mode"
+            else chat.set_rules([Rule("deny", "prPublish")])
+        )
+        await runtime.approve(approval.id)
+        await run.wait()
+    assert publish.count == 0

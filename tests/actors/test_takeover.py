@@ -73,3 +73,13 @@ async def test_a_pause_is_not_silence_and_outlasts_the_runtime(opened):
         run = await runtime.run(run.id)
         await run.resume()
         assert (await run.wait()).delivered
+
+
+async def test_the_runtime_is_idle_once_its_only_run_has_paused(opened):
+    async with opened(Script(call("wait"), "Done."), waiting_tool(gate := Gate())) as runtime:
+        run = await (await runtime.conversation("c")).send("Go")
+        await gate.reached.wait()
+        await run.pause()
+        gate.open()
+        ((log, why),) = await runtime.idle()
+    assert (log.id, log.liveness, why) == (run.id, "blocked", "It is paused.")

@@ -346,3 +346,28 @@ def test_a_blocking_reader_may_fall_behind_or_walk_away(tmp_path):
         bells = runtime._handle._stage.store.bells
         while chat.id in bells.awaited:
             runtime.tree()
+
+
+async def test_a_run_that_says_and_does_nothing_has_not_delivered(opened):
+    async with opened(Script([], call("echo", n=1), []), echo) as runtime:
+        chat = await runtime.conversation("c")
+        assert [(await ask(chat)).liveness for _ in range(2)] == ["empty", "completed"]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"autonomous": "false"},
+        {"settings": {"temperature": 0}},
+        {"price": 3},
+        {"limits": {}},
+        {"wait": "5"},
+        {"approver": True},
+        {"models": [Script(), Script()]},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+async def test_an_option_of_the_wrong_kind_is_named(opened, option):
+    with pytest.raises(InvalidInput, match=next(iter(option))):
+        async with opened(Script(), **option):
+            pass

@@ -33,7 +33,7 @@ def calls_and_results_pair(evidence: Evidence) -> Iterator[str]:
                 yield f"In the stored history of {conversation}, {flaw}."
 
 
-def results_tell_the_truth(evidence: Evidence) -> Iterator[str]:
+def results_tell_the_truth(evidence: Evidence, *, rewritten: bool = False) -> Iterator[str]:
     """A call that started is stored, and is never falsely said to have succeeded or not run."""
     returned: dict[str, set[str]] = defaultdict(set)
     for end in evidence.all(seen.ToolEnded):
@@ -56,7 +56,7 @@ def results_tell_the_truth(evidence: Evidence) -> Iterator[str]:
             continue  # The model uses one id for several calls.
         elif start.effects and stored[0].content == NOT_RUN:
             yield f"The call {start.id} to {start.tool} started, but is said not to have run."
-        elif not stored[0].is_error and stored[0].content not in returned[start.call_id]:
+        elif not (rewritten or stored[0].is_error or stored[0].content in returned[start.call_id]):
             yield f"The call {start.id} has the result {stored[0].content!r}, which it never gave."
 
 

@@ -118,7 +118,6 @@ def test_arguments_that_act_as_the_owner_or_loosen_a_bound_are_refused(served, t
         ("operator", "chat/send", hi | {"owner": True}),
         ("operator", "chat/send", hi | {"author": "bob"}),
         ("operator", "chat/send", hi | {"metadata": {"id": "bob"}}),
-        ("operator", "chat/send", hi | {"max_cost_cents": 101}),
         ("operator", "chat/take_over", {"conversation": "a", "by": "bob"}),
         ("operator", "chat/delete", {"conversation": "a"}),
         ("operator", "chat/set_rules", {"conversation": "a", "rules": []}),

@@ -137,7 +137,7 @@ async def converse(runtime, name, word, **options):
     await chat.send(f"/goal {do(('complete_goal', {'summary': word}))}")
     await chat.idle()
     await ask(chat, "/compact")
-    await ask(chat, f"Goodbye, {word}.")
+    await ask(chat, f"Goodbye, {word}." + " So long." * 600)  # Long enough to be indexed.
     shelf = chat._shelf
     index = Index(shelf.store, shelf.keys.search_index, Embedder())
     with anyio.fail_after(30):
