@@ -80,7 +80,6 @@ def message(row: Row, _: Store) -> Findings:
     if row.value.seq != row.seq:
         yield f"It says that it is message {row.value.seq}."
     if row.value.run_id is not None:
-        if row.value.run_id:  # A command such as /todo has no run.
         yield Link("runs", _run(row.value.run_id))
 
 
