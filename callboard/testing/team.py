@@ -5,11 +5,11 @@ from typing import Final
 from callboard.testing import cast
 from callboard.testing.invariants.work import ALL
 from callboard.testing.simulation import Simulation
-from callboard.testing.workloads import random_traffic, work
+from callboard.testing.workloads import work
 
 simulation: Final = Simulation(
     work.AGENTS,
-    workload=random_traffic(work.PROMPTS, work.ACTS),
+    workload=work.traffic,
     invariants=ALL,
     make_deps=work.Notes,
     pipelines=work.PIPELINES,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
+import anyio
 from msgspec import Struct, field
 
 from callboard.domain.agent import Agent
@@ -20,8 +21,9 @@ from callboard.harness.work_tools import WORK_TOOLS
 from callboard.runtime import Runtime
 from callboard.store.keys import OUTBOX
 from callboard.testing.scripted import FunctionModel
+from callboard.testing.simulator.client import Client
 from callboard.testing.simulator.world import current
-from callboard.testing.workloads import Acts, talk
+from callboard.testing.workloads import Acts, random_traffic, talk
 from callboard.testing.workloads.person import Person
 
 PROMPTS: Final = ["", "", "please split", "please remind"]
@@ -195,3 +197,19 @@ ACTS: Final[Acts] = {
     talk.delete: 0.5,
     talk.reopen: 1,
 }
+
+
+async def traffic(client: Client) -> None:
+    """It ends by cancelling what is still scheduled: a clock that is set back puts that off."""
+    callers = client.tasks
+    async with anyio.create_task_group() as client.tasks:
+        await random_traffic(PROMPTS, ACTS)(client)
+    client.tasks = callers
+
+    async def cancel_the_rest(runtime: Runtime) -> None:
+        await runtime.idle()
+        while left := await runtime.follow_ups(status="scheduled"):
+            await runtime.cancel_follow_up(left[0].id)
+            await runtime.idle()
+
+    await client.insist(cancel_the_rest)
