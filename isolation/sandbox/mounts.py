@@ -50,6 +50,10 @@ class Mounts:
                 elif os.access(path, os.R_OK):
                     self.bind(os.devnull, at=path)
 
+    def replace(self, path: str, stand_in: str) -> None:
+        if self._shows_host(path) and os.path.exists(path):
+            self.at[path] = ("--ro-bind", stand_in)
+
     def link_entries(self, place: str, folder: str, seen_at: str) -> None:
         """Fill `place` with links to the entries of `folder`, around what is mounted there."""
         if os.path.islink(folder) or not os.access(f"{folder}/", os.R_OK):
@@ -85,6 +89,9 @@ def plan_mounts(view: View) -> Mounts:
     mounts.show(path for path in host.toolchains if not _in_worktree(str(path), sources))
     mounts.show(path for path in (*host.mounts, *view.readable) if str(path) not in sources)
     mounts.hide([*host.hidden, *(f"{source}/.git" for source in sources)])
+    for path, stand_in in host.stand_ins.items():
+        if path not in host.mounts and path not in view.readable:
+            mounts.replace(str(path), str(stand_in))
     mounts.bind(str(view.root), writable=not view.read_only)
     mounts.bind(str(view.home), writable=True)
     # An editable install names the source checkout, and must find the agent's files there.

@@ -38,6 +38,7 @@ class Seatbelt:
         host = view.host
         access = dict.fromkeys((path.resolve() for path in host.toolchains), _READ)
         access |= dict.fromkeys((*map(Path, _PRIVATE), *host.hidden, *view.sources), _HIDE)
+        access |= dict.fromkeys(host.stand_ins, _HIDE)
         access |= dict.fromkeys((path.resolve() for path in (*host.mounts, *view.readable)), _READ)
         access |= {source / ".git": _HIDE for source in view.sources}
         access |= {view.root: _READ if view.read_only else _WRITE}

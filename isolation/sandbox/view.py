@@ -5,15 +5,15 @@ It is an allow-list: the system's programs, the toolchains on PATH, and what the
 
 import os
 import re
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
-from callboard.isolation.disk import read_if_there, search_path
-from callboard.isolation.environment import CERTIFICATE_VARIABLES, TOOLCHAIN_HOMES
+from callboard.isolation.disk import search_path
+from callboard.isolation.sandbox.tool_settings import SYSTEM_PLACES, stand_ins
+from callboard.isolation.sandbox.toolchains import toolchains_in_use
 from callboard.isolation.settings import IsolationSettings
 
 SYSTEM = (
@@ -28,10 +28,6 @@ SYSTEM = (
     "/nix/store",
     "/snap",
 )
-_INSTALLED_UNDER_HOME = (
-    *(".local/share/uv/python", ".local/share/uv/tools"),
-    *(".local/share/pipx", ".local/pipx"),
-)
 # These matter only where they lie inside something that is visible.
 _KEYS_UNDER_HOME = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config", ".claude", ".codex"),
@@ -45,11 +41,15 @@ _SYSTEM_KEYS = (
 
 
 class HostView(Struct, frozen=True):
-    """The part that all runs share. `toolchains` were found; `mounts` were asked for."""
+    """The part that all runs share. `toolchains` were found; `mounts` were asked for.
+
+    `stand_ins` maps files that hold credentials to what is shown in their place.
+    """
 
     toolchains: tuple[Path, ...]
     mounts: tuple[Path, ...]
     hidden: tuple[Path, ...]
+    stand_ins: Mapping[Path, Path] = {}
 
 
 class View(Struct, frozen=True, kw_only=True):
@@ -91,7 +91,7 @@ def survey_host(env: Mapping[str, str], settings: IsolationSettings, data_dir: P
     data_dir = data_dir.resolve()
     toolchains = [
         path
-        for path in dict.fromkeys(Path(os.path.abspath(p)) for p in _toolchains(env, home))
+        for path in dict.fromkeys(Path(os.path.abspath(p)) for p in toolchains_in_use(env, home))
         if os.path.exists(path)
         and not home.is_relative_to(real := path.resolve())
         and not real.is_relative_to(data_dir)
@@ -103,36 +103,17 @@ def survey_host(env: Mapping[str, str], settings: IsolationSettings, data_dir: P
         hidden.append(home)
     if settings.github_app:
         hidden.append(Path(settings.github_app.private_key_path).expanduser())
+    used = [path.resolve() for path in toolchains]
+    private = [path for path in used if not any(map(path.is_relative_to, SYSTEM))]
+    for prefix in (path for path in private if os.path.isdir(path / "conda-meta")):
+        hidden.append(prefix / "pkgs")
+        others = prefix.glob("envs/*")
+        hidden += [each for each in others if not any(p.is_relative_to(each) for p in used)]
+    system = [*map(Path, SYSTEM_PLACES), *(path for path in used if path not in private)]
+    system = [path for path in system if not str(path).startswith(("/usr/lib", "/lib"))]
     return HostView(
         tuple(toolchains),
         tuple(Path(mount).expanduser().absolute() for mount in settings.mounts),
         tuple(path.resolve() for path in hidden if os.path.exists(path)),
+        stand_ins(private, system, data_dir / "sandbox-settings"),
     )
-
-
-def _toolchains(env: Mapping[str, str], home: Path) -> Iterator[Path]:
-    for folder in map(Path, search_path(env)):
-        yield from _installation(folder)
-    yield from _installation(Path(sys.prefix, "bin"))
-    yield from _installation(Path(sys.base_prefix, "bin"))
-    for name, default in TOOLCHAIN_HOMES.items():
-        yield Path(env.get(name) or home / default)
-    for name in ("JAVA_HOME", "GOROOT", *CERTIFICATE_VARIABLES):
-        if env.get(name):
-            yield Path(env[name])
-    yield from (home / name for name in _INSTALLED_UNDER_HOME)
-
-
-def _installation(programs: Path) -> Iterator[Path]:
-    """A folder of programs, and what they need beside it."""
-    prefix = programs.parent
-    if os.path.isfile(prefix / "pyvenv.cfg"):
-        yield prefix
-        settings = os.fsdecode(read_if_there(prefix / "pyvenv.cfg"))
-        if base := re.search(r"^home *= *(/.+?)\s*$", settings, re.MULTILINE):
-            programs, prefix = Path(base[1]), Path(base[1]).parent
-    if os.path.isdir(prefix / "conda-meta"):
-        yield prefix
-    yield programs
-    if programs.name == "bin":
-        yield from (prefix / name for name in ("lib", "lib64", "libexec", "include"))
