@@ -11,14 +11,12 @@ from msgspec import Struct
 from callboard.domain.errors import InvalidInput, IsolationError, NotFound
 from callboard.domain.text import clip, scrub
 from callboard.isolation.disk import Blocking, Folders
-from callboard.isolation.environment import TRAILER_VARIABLE
 from callboard.isolation.git import Git
+from callboard.isolation.worktrees.export import Export, some_of
 from callboard.isolation.worktrees.record import Record, load_records
 from callboard.isolation.worktrees.shadow import PLAIN_DIFF, Shadow, State
-from callboard.isolation.worktrees.source import source_git
 
 MAX_CHANGES_CHARS = 12_000
-_EXPORTED = "refs/exported/"
 
 
 class Exported(Struct, frozen=True):
@@ -51,82 +49,47 @@ class Work:
         patches = {}
         for record in await self._required_records():
             shadow = self._shadow(record.name)
-            tree = (await shadow.state()).tree
-            patch = await shadow.git()(*PLAIN_DIFF, "--stat" if stat else "-p", record.base, tree)
-            patches[record.name] = patch and scrub(patch) + "\n"
+            survey, how = await shadow.survey(), (*PLAIN_DIFF, "--stat" if stat else "-p")
+            parts = [await shadow.git()(*how, record.base, survey.tree)]
+            if inside := survey.submodules:
+                parts.append(await shadow.git(**inside.lend)(*how, inside.before, inside.after))
+            patches[record.name] = "".join(scrub(part) + "\n" for part in parts if part)
         return patches
 
     async def export_branch(self, branch: str, *, force: bool = False) -> list[Exported]:
         """Put the work on `branch` of each source checkout that has any.
 
-        No working file there changes. What is uncommitted becomes one last commit. Unless
-        `force` is set, the branch must be new, behind the work, or as an earlier export left it.
+        No working file there changes. What is uncommitted becomes one last commit. The worktree's
+        other branches, its stashes and files in submodules go to branches named `branch-...`.
+        Unless `force` is set, each must be new, behind the work, or as an earlier export left it.
         """
         records, ref = await self._required_records(), f"refs/heads/{branch}"
         if branch.startswith("-") or not await Git(self._env, self._folders.state).maybe(
             "check-ref-format", "--normalize", ref
         ):
             raise InvalidInput(f"{branch!r} is not a valid branch name.")
-        planned = []
-        for record in records:
-            if (commit := await self._commit_all(record)) != record.base:
-                await self._check_target(record, branch, commit, force)
-                planned.append(Exported(record.name, record.source, branch, commit))
-        for export in planned:
-            shadow = self._shadow(export.repo)
-            await source_git(export.source, self._env, GIT_ALLOW_PROTOCOL="file")(
-                *("fetch", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"),
-                *("--", str(shadow.path), f"+{export.commit}:{ref}"),
-                config={"protocol.version": "2", "fetch.fsckObjects": "true"},
-            )
-            await shadow.git()("update-ref", _EXPORTED + export.commit, export.commit)
-        return planned
-
-    async def _commit_all(self, record: Record) -> str:
-        shadow = self._shadow(record.name)
-        state, git = await shadow.state(), shadow.git(**record.identity)
-        head = state.head or record.base
-        if state.tree == await git("rev-parse", f"{head}^{{tree}}"):
-            return head
-        message = f"Add the uncommitted work\n\n{record.identity.get(TRAILER_VARIABLE, '')}"
-        return await git("commit-tree", "-p", head, state.tree, stdin=message.strip() + "\n")
-
-    async def _check_target(self, record: Record, branch: str, commit: str, force: bool) -> None:
-        source, git = source_git(record.source, self._env), self._shadow(record.name).git()
-        if f"\nbranch refs/heads/{branch}\n" in await source("worktree", "list", "--porcelain"):
-            raise InvalidInput(f"{branch} is checked out in {record.source}. Name another branch.")
-        tip = await source.commit_of(f"refs/heads/{branch}")
-        if force or not tip or await git.commit_of(_EXPORTED + tip):
-            return
-        if not await git.commit_of(tip) or await git("rev-list", "-1", tip, f"^{commit}"):
-            raise InvalidInput(
-                f"The branch {branch} of {record.source} has commits that this would drop. "
-                "Name another branch, or use force."
-            )
+        plans = [(each, await each.plan(branch, force)) for each in map(self._export, records)]
+        for export, planned in plans:
+            await export.send(planned)
+        return [
+            Exported(export.record.name, export.record.source, name, commit)
+            for export, planned in plans
+            for name, commit in planned.items()
+        ]
 
     async def unpushed(self) -> list[str]:
-        """One line for each kind of work that is neither pushed nor exported."""
-        found = []
-        for record in await self._records():
+        """One line for each kind of work that only the conversation's directory holds."""
+        found, records = [], await self._records()
+        for record in records:
             try:
-                found += [f"{record.name} has {what}" for what in await self._unpushed(record)]
+                kinds = await self._export(record).outstanding()
+                found += [f"{record.name} has {what}" for what in kinds]
             except IsolationError as error:
                 found.append(f"{record.name} cannot be read ({error})")
-        return found
-
-    async def _unpushed(self, record: Record) -> list[str]:
-        shadow = self._shadow(record.name)
-        state, git = await shadow.state(), shadow.git()
-        tips = "".join(
-            f"^{tip}\n" if name.startswith("refs/remotes/") else f"{tip}\n"
-            for name, tip in (await shadow.refs()).items()
-        )
-        # The shadow's own refs are those that the worktree started with, and the exports.
-        commits = int(await git("rev-list", "--count", "--stdin", "--not", "--all", stdin=tips))
-        kept = (await git("for-each-ref", "--format=%(tree)", _EXPORTED)).split()
-        kept.append(await git("rev-parse", f"{state.head or record.base}^{{tree}}"))
-        found = [f"{commits} unpushed commit{'s' * (commits > 1)}"] if commits else []
-        return found if state.tree in kept else [*found, "uncommitted changes"]
+        root, worktrees = self._folders.root, {record.name for record in records}
+        if loose := await self._blocking(lambda: _loose_files(root, worktrees)):
+            found.append(f"{root} has {some_of(loose)} outside any repo, to be copied by hand")
+        return [scrub(line) for line in found]
 
     async def snapshot(self) -> str:
         """A short text that `changes_since` takes. It stays good across restarts."""
@@ -157,6 +120,9 @@ class Work:
         states = {name: await self._shadow(name).state() for name in names}
         return states | {"": await self._shadow("").state(skip=names)}
 
+    def _export(self, record: Record) -> Export:
+        return Export(record, self._shadow(record.name), self._env)
+
     def _shadow(self, name: str) -> Shadow:
         return Shadow(self._folders, name, self._env, self._blocking)
 
@@ -167,3 +133,14 @@ class Work:
         if not (records := await self._records()):
             raise NotFound("This conversation has no worktree.")
         return records
+
+
+def _loose_files(root: Path, worktrees: set[str]) -> list[str]:
+    """The root's entries that are or hold a file. A link holds no work."""
+    return [
+        entry.name
+        for entry in (sorted(root.iterdir()) if root.exists() else ())
+        if entry.name not in worktrees
+        and not entry.is_symlink()
+        and (entry.is_file() or any(files for _, _, files in os.walk(entry)))
+    ]

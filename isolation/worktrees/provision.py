@@ -20,6 +20,7 @@ from callboard.isolation.environment import TRAILER_VARIABLE
 from callboard.isolation.git import REMOTE_SCHEME, Git, GitFailed, create_repository, pack_refs
 from callboard.isolation.tasks import task_group
 from callboard.isolation.worktrees.backend import check_cow, reflink
+from callboard.isolation.worktrees.export import some_of
 from callboard.isolation.worktrees.mirror import Mirror
 from callboard.isolation.worktrees.record import Record
 from callboard.isolation.worktrees.shadow import create_shadow
@@ -181,8 +182,8 @@ class Provisioning:
     def _describe(self, base: str) -> list[str]:
         pin = f"pull request {self._repo.pr}" if self._repo.pr else self._repo.ref
         lines = [f"{self._name}: based on {base[:12]}" + (f" ({pin})" if pin else "")]
-        if count := len(self._left_out):
-            shown = ", ".join(self._left_out[:5]) + (f" and {count - 5} more" if count > 5 else "")
+        if self._left_out:
+            shown = some_of(self._left_out)
             lines.append(scrub(f"{self._name}: uncommitted changes left out: {shown}"))
         if (self._draft / ".gitmodules").exists():
             lines.append(f"{self._name}: submodules are not checked out")

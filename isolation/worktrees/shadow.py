@@ -5,20 +5,33 @@ So the runtime looks at the files through a git directory of its own, the shadow
 the worktree's objects and nothing else of it.
 """
 
+import json
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
 from callboard.domain.errors import IsolationError
-from callboard.isolation.disk import Blocking, Folders, read_if_there, remove_tree
+from callboard.isolation.disk import Blocking, Folders, remove_tree
 from callboard.isolation.git import Git, create_repository
+from callboard.isolation.worktrees.git_dir import check_git_dir, inner_git_dir, lenders
+from callboard.isolation.worktrees.staging import (
+    Entry,
+    enter,
+    gitlinks,
+    index_entries,
+    stage_tracked,
+    stage_untracked,
+    tree_entries,
+    update,
+)
 
-_PLACEHOLDER = ".callboard-placeholder"
-_READ_BY_US = ("HEAD", "commondir", "config", "objects", "packed-refs", "refs")
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty")
 
 
@@ -27,6 +40,26 @@ class State(Struct, frozen=True, array_like=True):
 
     head: str
     tree: str
+
+
+class Submodules(Struct, frozen=True):
+    """Two trees in which submodules are plain folders: as their remotes have them, and as now.
+
+    Reading `before` takes the variables in `lend`.
+    """
+
+    before: str
+    after: str
+    lend: dict[str, str]
+
+
+class Survey(Struct, frozen=True):
+    """`submodules` is set if files in them changed. `inner` are folders that git did not enter."""
+
+    head: str
+    tree: str
+    submodules: Submodules | None
+    inner: list[str]
 
 
 def create_shadow(folders: Folders, name: str, mirror: Path, object_format: str) -> Path:
@@ -52,16 +85,34 @@ class Shadow:
     def git(self, **variables: str) -> Git:
         return Git(self._env, self.path, GIT_DIR=".", **variables)
 
-    async def refs(self) -> dict[str, str]:
-        """The worktree's own refs. Listing them runs nothing that its configuration names."""
+    def _git_at(self, git_dir: Path) -> Git:
+        return Git(self._env, self.path, GIT_DIR=str(git_dir))
+
+    async def _own_git(self) -> Git | None:
         git_dir = self._files / ".git"
-        if not self._name or not await self._blocking(lambda: self._check_own(git_dir)):
+        if not self._name:
+            return None
+        exists = await self._blocking(lambda: check_git_dir(git_dir, lenders(self.path)))
+        return self._git_at(git_dir) if exists else None
+
+    async def refs(self) -> dict[str, str]:
+        """The worktree's own refs, with each stash as `refs/stash/<number>`."""
+        if not (own := await self._own_git()):
             return {}
-        return await Git(self._env, self.path, GIT_DIR=str(git_dir)).refs()
+        refs = await own.refs()
+        if newest := refs.pop("refs/stash", None):
+            stashes = (await own("rev-list", "--walk-reflogs", "refs/stash", "--")).split()
+            refs |= {f"refs/stash/{n}": commit for n, commit in enumerate(stashes or [newest])}
+        return refs
 
     async def state(self, skip: Iterable[str] = ()) -> State:
+        survey = await self.survey(skip)
+        return State(survey.head, survey.tree)
+
+    async def survey(self, skip: Iterable[str] = ()) -> Survey:
         """Read the files as they are now, leaving out the top-level names in `skip`."""
-        head = (await self.refs()).get("HEAD", "")
+        own = await self._own_git()
+        head = (await own.refs()).get("HEAD", "") if own else ""
         index = self.path / f"index-{secrets.token_hex(4)}"
         git = Git(
             self._env,
@@ -74,11 +125,86 @@ class Shadow:
             await self._blocking(lambda: self._seed(index))
             if head:
                 await git("read-tree", "--reset", head)
-            await _stage_tracked(git)
-            await _stage_untracked(git, skip)
-            return State(head, await git("write-tree"))
+            entries = await index_entries(git)
+            if own:  # What was staged counts even if it is ignored.
+                staged = await index_entries(own)
+                await enter(git, {path: staged[path] for path in staged.keys() - entries.keys()})
+                entries |= staged
+            await stage_tracked(git)
+            inner = await stage_untracked(git, skip)
+            if not gitlinks(entries):
+                return Survey(head, await git("write-tree"), None, inner)
+            inner += await self._open_stray_gitlinks(git)
+            tree = await git("write-tree")
+            return Survey(head, tree, await self._open_submodules(git, inner), inner)
         finally:
             index.unlink(missing_ok=True)
+
+    async def _open_stray_gitlinks(self, git: Git) -> list[str]:
+        """`git add` records a nested repository as a commit that nobody else can get."""
+        entries = await index_entries(git)
+        declared = set(gitlinks(await index_entries(self.git())))
+        if modules := entries.get(".gitmodules"):
+            text = await git("cat-file", "-p", modules.object_id)
+            declared.update(re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$', text))
+        stray = await self._filled(gitlinks(entries).keys() - declared)
+        await update(git, "--force-remove", stray)
+        return stray + await stage_untracked(git)
+
+    async def _open_submodules(self, git: Git, inner: list[str]) -> Submodules | None:
+        """Adds their folders to `inner`."""
+        links, opened, objects = gitlinks(await index_entries(git)), 0, []
+        while filled := await self._filled(links):
+            await update(git, "--force-remove", filled)
+            inner += filled
+            opened += len(filled)
+            entries: dict[str, Entry] = {}
+            for path in filled:
+                with suppress(IsolationError):  # Then all of its files count as new.
+                    if git_dir := await self._inner_git_dir(path):
+                        theirs = self._git_at(git_dir)
+                        if start := await _newest_pushed(theirs, links[path]):
+                            files = await tree_entries(theirs, start)
+                            entries |= {f"{path}/{name}": files[name] for name in files}
+                            objects.append(json.dumps(f"{git_dir}/objects", ensure_ascii=False))
+            await enter(git, entries)
+            links = gitlinks(entries)
+        if not opened:
+            return None
+        before = await git("write-tree", "--missing-ok")
+        await stage_tracked(git)
+        inner += await stage_untracked(git)
+        after = await git("write-tree")
+        lend = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": os.pathsep.join(objects)}
+        return Submodules(before, after, lend) if before != after else None
+
+    async def inner_commits(self, survey: Survey) -> dict[str, int]:
+        """For each repository inside the worktree, the commits that none of its remotes has."""
+        tree = survey.submodules.after if survey.submodules else survey.tree
+        listing = await self.git()("ls-tree", "-r", "-d", "-z", "--name-only", tree)
+        folders = sorted({*survey.inner, *listing.split("\0")} - {""})
+        counts = {}
+        repositories = await self._blocking(
+            lambda: [path for path in folders if os.path.lexists(self._files / path / ".git")]
+        )
+        for path in repositories:
+            if git_dir := await self._inner_git_dir(path):
+                own = ("--exclude=refs/tags/*", "--all", "--not", "--remotes")
+                counts[path] = int(await self._git_at(git_dir)("rev-list", "--count", *own))
+        return {path: count for path, count in counts.items() if count}
+
+    async def _inner_git_dir(self, path: str) -> Path | None:
+        return await self._blocking(partial(inner_git_dir, self._files / path, self._files))
+
+    async def _filled(self, paths: Iterable[str]) -> list[str]:
+        """Those that are folders of the worktree with something in them."""
+
+        def is_filled(path: str) -> bool:
+            folder = self._files / path
+            plain = os.path.realpath(folder) == str(folder) and folder.is_relative_to(self._files)
+            return plain and folder.is_dir() and bool(os.listdir(folder))
+
+        return await self._blocking(lambda: sorted(filter(is_filled, paths)))
 
     def _seed(self, index: Path) -> None:
         """The index from the day of the checkout spares git reading the files that are the same."""
@@ -87,66 +213,8 @@ class Shadow:
         elif not (self.path / "HEAD").exists():
             create_repository(self.path, head="none", object_format="sha1", bare=True)
 
-    def _check_own(self, git_dir: Path) -> bool:
-        """Whether it exists. It must not lead us to read a repository that the agent cannot."""
-        if not os.path.lexists(git_dir):
-            return False
-        if git_dir.is_symlink() or git_dir.is_file() or any(map(_leads_away, _contents(git_dir))):
-            raise IsolationError(f"{git_dir} has been replaced by a link, or holds one.")
-        if not _lenders(git_dir) <= _lenders(self.path):
-            raise IsolationError(f"{git_dir} borrows objects from another repository.")
-        return True
 
-
-def _contents(git_dir: Path) -> Iterator[os.DirEntry[str]]:
-    """All that git reads for refs and objects."""
-    folders: list[str | Path] = [git_dir]
-    while folders:
-        folder = folders.pop()
-        for entry in list(os.scandir(folder)):
-            if folder != git_dir or entry.name in _READ_BY_US:
-                yield entry
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-
-
-def _leads_away(entry: os.DirEntry[str]) -> bool:
-    plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
-    return not plain or entry.name == "commondir"
-
-
-def _lenders(git_dir: Path) -> set[Path]:
-    lines = os.fsdecode(read_if_there(git_dir / "objects/info/alternates")).splitlines()
-    return {(git_dir / "objects" / line).resolve() for line in lines}
-
-
-# `git add` would be shorter, but it runs `git status` inside nested repositories, under their
-# configuration.
-async def _stage_tracked(git: Git) -> None:
-    listing = await git("diff-files", "--name-status", "-z", "--ignore-submodules=dirty")
-    fields = listing.split("\0")
-    changes = list(zip(fields[0::2], fields[1::2], strict=False))
-    await _update(git, "--force-remove", [path for status, path in changes if status == "D"])
-    await _update(git, "--remove", [path for status, path in changes if status != "D"])
-
-
-async def _stage_untracked(git: Git, skip: Iterable[str]) -> None:
-    excluded = [f"--exclude=/{name}" for name in skip]
-    placeholders: list[str] = []
-    while True:
-        listing = await git("ls-files", "-z", "--others", "--exclude-standard", *excluded)
-        paths = list(filter(None, listing.split("\0")))
-        await _update(git, "--add", [path for path in paths if not path.endswith("/")])
-        # Git lists a nested repository as "folder/", and enters it once it has a tracked file.
-        nested = sorted({p + _PLACEHOLDER for p in paths if p.endswith("/")} - set(placeholders))
-        if not nested:
-            return await _update(git, "--force-remove", placeholders)
-        empty = await git("hash-object", "-w", "--stdin")
-        entries = "".join(f"100644 {empty}\t{path}\0" for path in nested)
-        await git("update-index", "-z", "--index-info", stdin=entries)
-        placeholders += nested
-
-
-async def _update(git: Git, how: str, paths: list[str]) -> None:
-    if paths:
-        await git("update-index", how, "--replace", "-z", "--stdin", stdin="\0".join(paths) + "\0")
+async def _newest_pushed(git: Git, commit: str) -> str:
+    """`commit` or the nearest of its ancestors that a remote has, or ""."""
+    lines = (await git("rev-list", "--boundary", commit, "--not", "--remotes")).split()
+    return next((line[1:] for line in lines if line[0] == "-"), "") if lines else commit

@@ -142,8 +142,11 @@ async def test_an_agent_is_told_what_a_person_changed(host, source):
     [
         ("echo x > new", "uncommitted changes"),
         ("git commit --allow-empty -m X", "1 unpushed commit"),
-        ("git switch -c side; git commit --allow-empty -m X; git switch -", "1 unpushed commit"),
-        ("echo x > app.py; git stash", "unpushed commits"),
+        ("git switch -c side; git commit --allow-empty -m X; git switch -", "commit on side"),
+        ("echo x > app.py; git stash", "1 stash"),
+        ("echo x > .env; git add -f .env", "uncommitted changes"),
+        ("mkdir ../out; echo x > ../out/report.md", "has out outside any repo"),
+        ("git init -q in; git -C in commit --allow-empty -m X", "inner repository in"),
     ],
 )
 async def test_reclaiming_unpushed_work_needs_force(host, source, command, words):
