@@ -164,6 +164,8 @@ class Conversation(Actor[Any]):
         for dispatch in self._runs.live.values() if self._exists else ():
             if dispatch.launched:
                 dispatch.journal.abandon()
+        if self._exists:
+            del self._runs, self._desk  # They refer back to this instance.
 
     async def _reload(self) -> None:
         await self._stage.store.settled()

@@ -43,4 +43,5 @@ class RunSupervisor(Actor[Stop | WindDown | Exited | Child[Any]]):
             self._run.tell(message)
 
     def stopped(self, reason: BaseException | None) -> None:
+        self._seat.dismantle()
         self._dispatch.ended.resolve(None)

@@ -123,6 +123,10 @@ class RunSeat(ABC):
     def vacate(self) -> Awaitable[None] | None:
         return self.host.close()
 
+    def dismantle(self) -> None:
+        """Both refer back to the seat, which would keep the history until a full collection."""
+        del self.host, self.guard
+
     def context(self, place: int) -> Context:
         return self.host.context(place)
 

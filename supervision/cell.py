@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 M = TypeVar("M")
 
 MESSAGES_PER_TURN: Final = 256
+_BURIED: Final[Child[Any]] = Child("", Actor, "temporary")
 
 
 def _crashes() -> tuple[type[BaseException], ...]:
@@ -455,6 +456,7 @@ class Cell(Ref[M]):
     def bury(self) -> None:
         self._state = "dead"
         self._closed = True
+        self.spec = _BURIED  # Whoever keeps the ref must not keep all that the actor was made from.
         while self._mail is not None:
             self._bounce(self._take(), self.reason)
         if self.parent is not None:
