@@ -59,9 +59,9 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        from callboard.cli.failures import one_line_failures
+        from callboard.cli.failures import flushed_output, one_line_failures
 
-        with one_line_failures():
+        with one_line_failures(), flushed_output():
             return super().invoke(ctx)
 
 

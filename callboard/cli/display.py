@@ -105,8 +105,16 @@ class Display:
         else:
             screen.write(text, "  ")
 
-    def _call(self, call: ToolCall) -> None:
-        screen, raw = self._screen, call.arguments
+    def knows(self, call_id: str) -> bool:
+        return call_id in self._calls
+
+    def remember(self, call: ToolCall) -> None:
+        """A call that is not shown, though its result will be."""
+        self._calls[call.id] = _Call(self._parts(call)[0])
+
+    def _parts(self, call: ToolCall) -> tuple[str, str, dict[str, str]]:
+        """Its title, the further lines of its subject, and its long arguments."""
+        raw = call.arguments
         rest = dict(raw) if isinstance(raw, dict) else {"arguments": raw}
         subject = next((str(rest.pop(key)) for key in _SUBJECTS if key in rest), "")
         bodies = {key: str(rest.pop(key)) for key in _BODIES if key in rest}
@@ -115,7 +123,11 @@ class Display:
         first, _, more = subject.partition("\n")
         words = [f"{key}={msgspec.json.encode(value).decode()}" for key, value in rest.items()]
         title = " ".join([call.name, first, *words])
-        title = one_line(title, 6 * len(title) if self._full else MAX_LINE_CHARS)
+        return one_line(title, 6 * len(title) if self._full else MAX_LINE_CHARS), more, bodies
+
+    def _call(self, call: ToolCall) -> None:
+        screen = self._screen
+        title, more, bodies = self._parts(call)
         self._latest = self._calls[call.id] = _Call(title)
         screen.end_line()
         screen.write(f"▸ {title}", fg="cyan", bold=True)

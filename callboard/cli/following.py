@@ -12,8 +12,9 @@ from callboard.cli.display import Display, Spent
 from callboard.cli.reading import Mark
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
+from callboard.domain.approval import Approval
 from callboard.domain.conversation import Message
-from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolResult
+from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolCall, ToolResult
 from callboard.domain.runlog import AgentRunLog
 from callboard.run import Run
 
@@ -68,6 +69,16 @@ class Follower:
                 self._moved = trio.Event()
                 await self._moved.wait()
 
+    async def is_behind(self, approvals: Iterable[Approval]) -> bool:
+        """Whether the call that one of them is about has yet to be shown."""
+        for approval in approvals:
+            lane, asked = self._lanes.get(approval.run_id), approval.call
+            if asked is not None and not (lane and lane.display.knows(asked.id)):
+                seen = lane.seq if lane else self._mark.open_runs.get(approval.run_id, 0)
+                if (call := await self._call(approval.run_id, asked.id)) and call.seq > seen:
+                    return True
+        return False
+
     def show(self, run_id: str, events: Iterable[Event]) -> None:
         lane, screen = self._lanes[run_id], self._screen
         for event in events:
@@ -110,7 +121,17 @@ class Follower:
                     if (await (await self._run(run_id)).log()).closed:
                         lane.subagents.remove(run_id)
                         await self._take_the_rest(run_id)
+            new = event.seq > lane.seq and not (lane.log.closed or self._screen.as_json)
+            if new and isinstance(event, ToolResult) and not lane.display.knows(event.id):
+                for run_id in filter(None, (event.run_id, lane.log.parent_run_id)):
+                    if call := await self._call(run_id, event.id):
+                        lane.display.remember(call)
+                        break
             self.show(event.run_id, [event])
+
+    async def _call(self, run_id: str, call_id: str) -> ToolCall | None:
+        events = reversed(await (await self._run(run_id)).transcript())
+        return next((e for e in events if isinstance(e, ToolCall) and e.id == call_id), None)
 
     async def _take_the_rest(self, run_id: str) -> None:
         if not (lane := await self._lane(run_id)).log.closed:

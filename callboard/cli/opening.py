@@ -11,7 +11,7 @@ import trio
 
 from callboard.cli.console import Console, unless
 from callboard.cli.following import Follower
-from callboard.cli.options import command_line
+from callboard.cli.options import command_line, leave_given
 from callboard.cli.reading import reading
 from callboard.cli.screen import Screen
 from callboard.cli.served import Served
@@ -69,7 +69,7 @@ async def _perform(steps: Steps, data: Path, console: Console) -> int:
     if console.leaving.is_set():
         if console.follower is not None:
             _show_the_rest(data, console.follower)
-        console.screen.notice(f"To go on: {command_line('resume', data)}")
+        console.screen.notice(f"To go on: {command_line('resume', data, *leave_given())}")
         return 128 + signal.SIGTERM
     return 0 if succeeded else 128 + signal.SIGINT if console.interrupted.is_set() else 1
 

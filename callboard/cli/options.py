@@ -35,6 +35,15 @@ def command_line(
     return shlex.join(["callboard", command, *arguments, *where])
 
 
+def leave_given() -> list[str]:
+    """The options that no conversation remembers, as this command got them."""
+    context = click.get_current_context(silent=True)
+    given = context.params if context else {}
+    flags = [word for effect in given.get("allow", ()) for word in ("--allow", effect)]
+    flags += ["--sandbox", given["sandbox"]] if given.get("sandbox") else []
+    return flags + ["--unattended"] * bool(given.get("unattended"))
+
+
 def _data(_context: click.Context, _option: click.Parameter, path: str | Path) -> Path:
     if not path:  # An unset shell variable must not come to mean the current directory.
         raise InvalidInput("--data is empty. Name a directory, or leave the option out.")

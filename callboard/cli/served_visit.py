@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,13 +13,13 @@ from callboard.cli.casting import NO_MODEL, from_file
 from callboard.cli.console import Console
 from callboard.cli.opening import Job, perform
 from callboard.cli.reading import Mark, folders_of
+from callboard.cli.repos import named, pinned, repos_of, surprises
 from callboard.cli.served import Served
 from callboard.cli.setup import Setup, saved_setup
 from callboard.cli.setup_options import Topic
-from callboard.cli.visit import Visit, pinned, repos_of
+from callboard.cli.visit import Visit
 from callboard.config.loading import Config
 from callboard.domain.errors import InvalidInput
-from callboard.domain.repo import Repo
 from callboard.remote.errors import Forbidden
 from callboard.remote.tokens import Role
 from callboard.runtime import Runtime
@@ -33,7 +33,6 @@ class ServedVisit(Visit):
     agent: str | None
     cap_cents: float | None
     role: Role = "viewer"
-    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def plan(cls, server: Served, topic: Topic, setup: Setup, **visit: Any) -> "ServedVisit":
@@ -67,8 +66,10 @@ class ServedVisit(Visit):
             if setup.config:
                 self.notes.append(f"Of {setup.config}, only the repos are read.")
             self.repos = repos_of(topic, config.repos)
+            self.notes += [] if self.repos else surprises((), None)
         elif not server.here:
-            self.repos = pinned(tuple(Repo(server.path(each)) for each in topic.repos), topic.pr)
+            given = [replace(r, path=server.path(r.path)) for r in map(named, topic.repos)]
+            self.repos = pinned(tuple(given), topic.pr)
         if self.info is None and self.agent is None:
             declared = [agent.name for agent in config.options.get("agents", ())]
             self.agent = self._usual(declared, agents)
@@ -89,7 +90,7 @@ class ServedVisit(Visit):
     async def begin(self, runtime: Runtime, console: Console) -> AsyncIterator[Chat]:
         console.cap_cents = self.cap_cents
         console.as_owner = self.role == "owner"
-        async with self._undone_if_refused(runtime) as chat:
+        async with self._undone_if_refused(chat := await self.chat(runtime)):
             yield chat
         await console.say(f"On the server at {self.server.url}, with its agent {chat.agent}.")
         for note in self.notes:

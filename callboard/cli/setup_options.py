@@ -173,7 +173,7 @@ topic_options = _gathered(
         "--repo",
         "repos",
         multiple=True,
-        metavar="PATH",
+        metavar="[NAME=]PATH",
         help="A git checkout to work on a copy of, or a declared repo's name. Repeatable.",
     ),
     click.option("--pr", metavar="[REPO#]N", help="Start from the head of this pull request."),

@@ -11,13 +11,14 @@ from callboard.chat import Chat
 from callboard.cli.author import author
 from callboard.cli.display import Display
 from callboard.cli.following import Follower
-from callboard.cli.logs import counted
+from callboard.cli.logs import counted, dollars
 from callboard.cli.questions import Questions
 from callboard.cli.reading import Mark
-from callboard.cli.text import one_line
+from callboard.cli.text import check_decoded, one_line
 from callboard.domain.attachments import Attachment
 from callboard.domain.commands import parse_command
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
+from callboard.domain.goal import Terms
 from callboard.goals import describe
 from callboard.remote.errors import Forbidden
 from callboard.run import Run
@@ -35,7 +36,7 @@ async def send(
     console: "Console", chat: Chat, text: str, attachments: Sequence[Attachment] = ()
 ) -> Run:
     """As the person at the terminal. The answer to a command that needs no run is printed."""
-    command = parse_command(text, ()) if console.served else None
+    command = parse_command(text, ())
     goal = command is not None and not command.skill and command.name in ("goal", "loop")
     if goal and console.cap_cents is not None:
         raise InvalidInput("On a server, --max-cost cannot cap a goal. Give the goal a --budget.")
@@ -47,18 +48,31 @@ async def send(
         owner=console.as_owner,
         max_cost_cents=console.cap_cents,
     )
-    if goal and run.id and (run.id in live or (await run.log()).goal_id is None):
+    if goal and console.served and run.id and (run.id in live or (await run.log()).goal_id is None):
         if run.id not in live:
             await run.stop()  # It has none of the goal's bounds.
         raise InvalidInput(
             f"No goal was started: the server's agent {chat.agent} needs autonomous = true."
         )
+    if goal and run.id and (started := await chat.goal()) is not None:
+        console.screen.notice(_bounds(started.terms))
     if not run.id and console.screen.as_json:
         for event in await run.transcript():
             Display(console.screen).show(event)
     elif not run.id:
         console.screen.line((await run.log()).summary, "  ")
     return run
+
+
+def _bounds(terms: Terms) -> str:
+    bounds = [f"a budget of {dollars(terms.budget_cents)}"]
+    if terms.max_segments is not None:
+        bounds.append(f"at most {counted(terms.max_segments, 'segment')}")
+    if terms.days is not None:
+        bounds.append(f"at most {terms.days:g} day{'s' * (terms.days != 1)}")
+    if terms.kind == "goal":
+        bounds.append(f"`{terms.verify}` to verify it" if terms.verify else "no --verify command")
+    return f"The {terms.kind} has {', '.join(bounds)}."
 
 
 class Sitting:
@@ -69,6 +83,7 @@ class Sitting:
         self.follower = console.follower = Follower(console.screen, workspace.run, chat, mark)
         self.questions = Questions(console.screen, workspace, chat.name)
         self._sending = trio.Lock()
+        self._behind = False
 
     @classmethod
     @asynccontextmanager
@@ -97,7 +112,7 @@ class Sitting:
 
     async def take(self, line: str) -> None:
         """A line is the answer to the open question, or else a message."""
-        if not await self.questions.answer(line):
+        if not await self.questions.answer(check_decoded(line)):
             live = self.follower.unfinished()
             if (run := await self._send_when_there_is_room(line)) and run.id in live:
                 self.console.screen.notice("Queued for the agent's next turn.")
@@ -154,8 +169,9 @@ class Sitting:
             screen.notice(f"Denied {counted(len(denials), 'time')}:")
             for denial, times in Counter(denials).items():
                 screen.notice(f"  {one_line(denial)}" + f" ({times} times)" * (times > 1))
-            allow = "The server's --allow" if self.console.served else "--allow"
-            screen.notice(f"{allow} EFFECT, or a rule, gives leave beforehand.")
+            if any("needs approval" in each for each in denials):  # It lifts no `deny`.
+                allow = "The server's --allow" if self.console.served else "--allow"
+                screen.notice(f"{allow} EFFECT, or a rule, gives leave beforehand.")
         succeeded = all(log.delivered for log in logs)
         if any(log.goal_id for log in logs) and (goal := await self.chat.goal()):
             screen.notice(describe(goal).partition("\n")[0])
@@ -164,12 +180,13 @@ class Sitting:
         return succeeded
 
     async def _shown(self, moved: bool) -> None:
-        if moved and self.console.can_ask:
-            await self.questions.ask()
-        elif moved and self.console.unattended:
-            await self.questions.deny_all()
-        elif moved and self.console.served:
-            await self.questions.announce()
+        console, questions = self.console, self.questions
+        if moved and console.unattended:
+            await questions.deny_all()
+        elif (moved or self._behind) and (console.can_ask or console.served):
+            self._behind = await self.follower.is_behind(await questions.pending())
+            if not self._behind:
+                await (questions.ask() if console.can_ask else questions.announce())
         await self.console.flush()
 
     async def _send_when_there_is_room(self, line: str) -> Run | None:

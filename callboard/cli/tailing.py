@@ -54,7 +54,7 @@ def tail(
 
 
 async def _watch(view: _View, screen: Screen, follow: bool) -> bool:
-    chat, asked = view.chat, set[str]()
+    chat, asked, behind = view.chat, set[str](), False
     logs = await chat.runs()
     tops = [log for log in logs if not log.spawned_by_run_id]
     wanted = [log for log in logs if not log.closed] or tops[-1:]
@@ -62,8 +62,11 @@ async def _watch(view: _View, screen: Screen, follow: bool) -> bool:
     follower = Follower(screen, view.run, chat, mark)
 
     async def shown(moved: bool) -> None:
-        for each in await view.approvals() if moved else ():
-            if each.conversation == chat.name and each.id not in asked:
+        nonlocal behind
+        found = await view.approvals() if moved or behind else []
+        found = [each for each in found if each.conversation == chat.name and each.id not in asked]
+        if not (behind := await follower.is_behind(found)):
+            for each in found:
                 asked.add(each.id)
                 print_approval(screen, each)
                 screen.notice(view.how_to_answer(each))
@@ -116,7 +119,7 @@ async def _in_store(data: Path, info: ConversationInfo) -> AsyncIterator[_View]:
 
 
 class _StoredRun(Run):
-    """Only `log` and `events` work without a runtime."""
+    """Only `log`, `events` and `transcript` work without a runtime."""
 
     def __init__(self, shelf: Shelf, run_id: str) -> None:
         self._shelf = shelf

@@ -30,6 +30,7 @@ CONTROLS: Final = {
     "diff": "Print the changes in the worktrees.",
     "help": "Print this.",
     "quit": "Leave, as Ctrl-D does. Unfinished work goes on when you come back.",
+    "exit": "The same.",
 }
 _WITH_TEXT: Final = ("handback", "mode")
 _OTHERS: Final = (
@@ -87,7 +88,7 @@ class Talk:
             try:
                 if command is None or command.name not in CONTROLS or "/skill:" in line.split()[0]:
                     await sitting.take(line)
-                elif command.name == "quit":
+                elif command.name in ("quit", "exit"):
                     break
                 else:
                     await self._control(command.name, command.rest)

@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from callboard.domain.errors import InvalidInput
+
 # Controls but tab and newline, the marks that reorder a line, and lone surrogates.
 _UNSAFE: Final = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]{0,40}m")
@@ -27,3 +29,12 @@ def one_line(text: str, max_chars: int = 2000) -> str:
 def json_line(encoded: bytes) -> str:
     """JSON escapes only some of those characters by itself."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()) + "\n"
+
+
+def check_decoded(text: str) -> str:
+    """UTF-16 that is read as UTF-8 has NULs, or starts with two bytes that are no character."""
+    if "\0" in text or text.startswith("\ufffd\ufffd"):
+        raise InvalidInput(
+            "The input is not UTF-8. If it is UTF-16, pipe it through `iconv -f utf-16`."
+        )
+    return text

@@ -1,35 +1,36 @@
 """One command's dealings with one conversation, all worked out before a runtime is opened."""
 
-import re
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from msgspec.structs import replace
+import trio
 
+from callboard.actors.conversation import PauseRuns
 from callboard.chat import Chat
 from callboard.cli.casting import Cast, cast, check_model
 from callboard.cli.console import Console
 from callboard.cli.opening import Job, perform
-from callboard.cli.options import command_line
+from callboard.cli.options import command_line, leave_given
 from callboard.cli.reading import Mark, folders_of, mark_of, reading
+from callboard.cli.repos import repos_of, surprises
 from callboard.cli.setup import Leave, Setup, save_setup, saved_setup
 from callboard.cli.setup_options import Topic
 from callboard.cli.sitting import REFUSALS
 from callboard.domain.agent import StoredAgent
 from callboard.domain.conversation import ConversationInfo
-from callboard.domain.errors import InvalidInput
 from callboard.domain.modes import Mode
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule
-from callboard.isolation.repos import check_repos
 from callboard.remote.errors import Forbidden
 from callboard.runtime import Runtime
 from callboard.store.catalog import Catalog
 from callboard.store.directory import store_path
+from callboard.store.rows import RunRecord
 
 
 @dataclass(kw_only=True)
@@ -44,6 +45,7 @@ class Visit(ABC):
     info: ConversationInfo | None = None
     mark: Mark = field(default_factory=Mark)
     repos: tuple[Repo, ...] = ()
+    notes: list[str] = field(default_factory=list)
 
     @abstractmethod
     def perform(self, job: Job, as_json: bool) -> int: ...
@@ -60,10 +62,9 @@ class Visit(ABC):
         return True
 
     @asynccontextmanager
-    async def _undone_if_refused(self, runtime: Runtime) -> AsyncIterator[Chat]:
-        chat = await self.chat(runtime)
+    async def _undone_if_refused(self, chat: Chat) -> AsyncIterator[None]:
         try:
-            yield chat
+            yield
         except REFUSALS:
             with suppress(Forbidden):  # A token may be allowed to begin what it cannot undo.
                 if self.info is not None:
@@ -77,6 +78,9 @@ class Visit(ABC):
         await console.say(f"Conversation {self.name}.{steer}")
         succeeded = await console.attend(runtime.workspace(self.workspace), chat, self.mark)
         await self.take_leave(console, chat)
+        if (goal := await chat.goal()) is not None and goal.status == "paused":
+            again = (f"/{goal.terms.kind} resume", "--conversation", self.name, *leave_given())
+            await console.say(f"To go on: {self.command('run', *again)}")
         return succeeded
 
     async def take_leave(self, console: Console, chat: Chat) -> None:
@@ -85,11 +89,11 @@ class Visit(ABC):
             await console.say(f"To see it again: {self.command('tail', self.name)}")
             return
         root = folders_of(self.data, self.workspace, chat.id).root
-        if root.exists() and any(root.iterdir()):
+        if has_files := root.exists() and any(root.iterdir()):
             await console.say(f"The agent's files are in {root}")
         for log in console.follower.last_logs()[-1:] if console.follower else ():
             await console.say(f"To see it again: {self.command('show', log.id)}")
-        if (await chat.info()).repos:
+        if has_files and (await chat.info()).repos:
             await console.say(f"To see the changes: {self.command('diff', self.name)}")
             await console.say(f"To get them: {self.command('export-branch', self.name)}")
 
@@ -121,10 +125,14 @@ class OwnVisit(Visit):
             setup = setup.over(earlier or Setup(agent=info.agent))
         chosen = cast(setup.or_file_here(), visit["leave"], workspace, agents)
         repos = repos_of(topic, chosen.repos) if info is None or topic.repos or topic.pr else ()
-        return cls(**visit, info=info, mark=mark, repos=repos, rules=rules, cast=chosen)
+        notes = surprises(repos, chosen.setup.config) if info is None else []
+        return cls(
+            **visit, info=info, mark=mark, repos=repos, notes=notes, rules=rules, cast=chosen
+        )
 
     def perform(self, job: Job, as_json: bool) -> int:
         check_model(self.cast, self.data)
+        logging.getLogger("callboard.skills").setLevel(logging.ERROR)  # Each run names the faults.
         unattended = self.leave.unattended
         return perform(job, self.data, as_json=as_json, unattended=unattended, **self.cast.options)
 
@@ -135,7 +143,10 @@ class OwnVisit(Visit):
 
     @asynccontextmanager
     async def begin(self, runtime: Runtime, console: Console) -> AsyncIterator[Chat]:
-        async with self._undone_if_refused(runtime) as chat:
+        async with (
+            self._held_back(runtime),
+            self._undone_if_refused(chat := await self.chat(runtime)),
+        ):
             folders = folders_of(self.data, self.workspace, chat.id)
             earlier = saved_setup(folders)
             save_setup(folders, self.cast.setup)
@@ -147,25 +158,25 @@ class OwnVisit(Visit):
                 raise
         config = self.cast.setup.config
         await console.say(await runtime.describe() + (f"; config: {config}" if config else ""))
+        for note in self.notes:
+            await console.say(note)
 
+    @asynccontextmanager
+    async def _held_back(self, runtime: Runtime) -> AsyncIterator[None]:
+        """Any use of a conversation recovers its runs, which must not act before a new message."""
+        if self.info is None or not self.mark.open_runs:
+            yield
+            return
+        shelf = Catalog(runtime._stage.store, self.workspace).shelf(self.info.id)
+        records = map(shelf.run, shelf.open_run_ids())
+        chains = {r.chain_id for r in records if r.log.adapter == "harness" and not r.paused}
 
-def repos_of(topic: Topic, declared: Sequence[Repo]) -> tuple[Repo, ...]:
-    """A declared repo keeps its settings, whether it is picked by its name or by its path."""
-    known = check_repos(declared)
-    picked = []
-    for text in topic.repos:
-        repo = next((each for each in known if each.name == text), None) or check_repos(text)[0]
-        picked.append(
-            repo if repo in known else next((k for k in known if k.path == repo.path), repo)
-        )
-    return pinned(check_repos(picked or known), topic.pr)
+        def chosen(record: RunRecord) -> bool:
+            return record.chain_id in chains and not record.depth
 
-
-def pinned(repos: tuple[Repo, ...], pr: str | None) -> tuple[Repo, ...]:
-    if pr is None:
-        return repos
-    found = re.fullmatch(r"(?:(.*)#)?([0-9]{1,9})", pr)
-    meant = [repo for repo in repos if found and found[1] in (None, "", repo.name)]
-    if found is None or len(meant) != 1:
-        raise InvalidInput("--pr takes a number, with one --repo. With several, write REPO#N.")
-    return tuple(replace(r, pr=int(found[2]), ref=None) if r in meant else r for r in repos)
+        try:
+            await runtime._link.deliver(shelf, PauseRuns(chosen, True))
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                await runtime._link.deliver(shelf, PauseRuns(chosen, False))

@@ -61,7 +61,9 @@ def command(adapters: bool, setup: Setup, sandbox: str | None, data: Path, as_js
             if as_json:
                 screen.record(each)
             else:
-                line = f"{'✓' if each.ok else '✗'} {each.topic:<22}{one_line(each.detail)}"
+                absent = each.topic.endswith(" adapter") and each.detail.startswith("no ")
+                sign = "✗" if not each.ok else "-" if absent else "✓"
+                line = f"{sign} {each.topic:<22}{one_line(each.detail)}"
                 screen.line(line, fg=None if each.ok else "red")
         if adapters:
             screen.line()

@@ -10,6 +10,7 @@ from callboard.cli import options, setup_options
 from callboard.cli.attaching import attachment
 from callboard.cli.setup import Leave, Setup
 from callboard.cli.setup_options import Topic
+from callboard.cli.text import check_decoded
 from callboard.domain.conversation import draft
 from callboard.domain.limits import MAX_MESSAGE_CHARS
 
@@ -53,7 +54,7 @@ def command(
 
     if prompt == "-":
         stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
-        prompt = stdin.read(MAX_MESSAGE_CHARS + 1)
+        prompt = check_decoded(stdin.read(MAX_MESSAGE_CHARS + 1))
     message = draft(prompt, attachments=[attachment(each) for each in attach])
     visit = plan_visit(data, workspace, topic, setup, leave)
 

@@ -1,6 +1,7 @@
 """`callboard trust`."""
 
 import os
+import re
 from pathlib import Path
 
 import click
@@ -23,6 +24,7 @@ def command(file: str, yes: bool, revoke: bool) -> None:
     """
     if revoke:
         distrust(Path(os.path.abspath(file)))
+        click.echo("It is not trusted now.", err=True)
         return
     document = read_document(file)
     with Screen() as screen:
@@ -32,6 +34,8 @@ def command(file: str, yes: bool, revoke: bool) -> None:
         screen.line(f"{document.path} sets:", bold=True)
         for line in lines:
             screen.line(exact(line), "  ")
-        screen.line("A module:name is Python code, which runs as you and outside the sandbox.")
+        if any(re.search(r"[\w.]:[A-Za-z_]", line) for line in lines):
+            screen.line("A module:name is Python code, which runs as you and outside the sandbox.")
     if yes or click.confirm("Trust it?", abort=True):
         trust(document)
+        click.echo("Trusted, until one of those settings changes.", err=True)

@@ -87,6 +87,7 @@ def test_sigterm_lets_the_tool_finish_and_resume_goes_on(cli):
         gate.write_text("finished\n")
         assert "│ finished\n\n✗ shut down" in process.stdout.read()
         assert process.wait() == 143
+        assert "To go on: callboard resume --sandbox off" in process.stderr.read()
         assert cli("resume", "--sandbox", "off").returncode == 0
     assert mock.requests[-1].messages[-1].content == "begun\nfinished\n"
     assert [(log["attempt"], log["delivered"]) for log in cli.logs()] == [(0, True), (0, False)]
@@ -107,12 +108,24 @@ def test_after_sigkill_each_conversation_resumes_with_its_own_model(cli):
         resumed = cli("resume", "--sandbox", "off")
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.index("Back on one.") < resumed.stdout.index("Back on two.")
+    assert resumed.stdout.count("╭ bash echo begun; sleep 5") == 2
     assert {request.format for request in mock.requests[2:]} == {"openai", "anthropic"}
     assert all("outcome is unknown" in each.messages[-1].content for each in mock.requests[2:])
     newest = cli.logs()[0]
     tree = cli("show", newest["id"][:28].upper()).stdout.partition("Run tree\n")[2].splitlines()
     assert tree[0].startswith(f"├─ {newest['parent_run_id']}  lost")
     assert tree[1].startswith(f"└─ {newest['id']}  delivered · attempt 1")
+
+
+def test_a_recovered_run_hears_a_new_message_in_its_first_model_call(cli, provider):
+    mock = provider([bash("echo begun; sleep 5"), "Done."])
+    process = cli.start(*RUN, "openai:local", "--conversation", "c")
+    cli.read_until(process.stdout, "│ begun")
+    process.kill()
+    process.wait()
+    again = cli("run", "Forget that", "--conversation", "c", "--sandbox", "off", "--mode", "review")
+    assert again.returncode == 0, again.stdout
+    assert mock.requests[1].messages[-1].text == "Forget that"
 
 
 def test_a_cut_stream_is_shown_as_discarded_and_left_out_of_the_transcript(cli):
