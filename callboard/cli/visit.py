@@ -23,6 +23,7 @@ from callboard.cli.setup_options import Topic
 from callboard.cli.sitting import REFUSALS
 from callboard.domain.agent import StoredAgent
 from callboard.domain.conversation import ConversationInfo
+from callboard.domain.dispatch import RunRecord
 from callboard.domain.modes import Mode
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule
@@ -30,7 +31,6 @@ from callboard.remote.errors import Forbidden
 from callboard.runtime import Runtime
 from callboard.store.catalog import Catalog
 from callboard.store.directory import store_path
-from callboard.store.rows import RunRecord
 
 
 @dataclass(kw_only=True)
