@@ -49,8 +49,7 @@ def command(
     The owner's token is CALLBOARD_TOKEN, or else the file `token` in the data directory, which is
     made at the first start.
     """
-    if not (find_spec("starlette") and find_spec("hypercorn")):
-        raise InvalidInput("Serving needs the server extra: pip install 'callboard[server]'")
+    require_server()
     import trio
 
     from callboard.cli.casting import declared
@@ -63,6 +62,11 @@ def command(
     server = Server(hosts=hosts, origins=origins, token=os.environ.get("CALLBOARD_TOKEN") or None)
     opening = declared(setup.or_file_here(), leave, DEFAULT_WORKSPACE).options
     trio.run(_serve, data, {"approver": answer_later, "wait": wait} | opening, server, host, port)
+
+
+def require_server() -> None:
+    if not (find_spec("starlette") and find_spec("hypercorn")):
+        raise InvalidInput("Serving needs the server extra: pip install 'callboard[server]'")
 
 
 async def _serve(
