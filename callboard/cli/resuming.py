@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from time import time
 from typing import Any
 
 from msgspec import Struct
@@ -19,7 +20,9 @@ from callboard.domain.agent import DEFAULT_WORKSPACE, StoredAgent
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.runtime import Runtime
+from callboard.store.board import FOLLOW_UPS_DUE, OWED, STEPS_DUE
 from callboard.store.catalog import Catalog, active_goals, open_runs
+from callboard.store.keys import number
 
 
 class Left(Struct, frozen=True):
@@ -40,6 +43,13 @@ def left_open(data: Path) -> list[Left]:
         shelves = {shelf.id: shelf for shelf, _ in chain(open_runs(store), active_goals(store))}
         found = [(shelf.info(), mark_of(shelf)) for shelf in shelves.values()]
     return [Left(i, mark, saved_setup(folders_of(data, i.workspace, i.id))) for i, mark in found]
+
+
+def work_is_owed(data: Path) -> bool:
+    """What has no run yet, and so is for `callboard work`."""
+    with reading(data) as store:
+        due = store.scan(FOLLOW_UPS_DUE, stop=number(int(time() * 1000) + 1))
+        return bool(store.first(OWED) or store.first(STEPS_DUE) or next(due, None))
 
 
 def steps(data: Path, left: Sequence[Left], given: Setup, leave: Leave) -> Steps:

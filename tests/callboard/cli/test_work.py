@@ -92,9 +92,10 @@ def test_a_pipeline_runs_with_its_input_and_fails_the_command_if_it_fails(cli, t
     assert failed.returncode == 1 and "TypeError" in failed.stdout
 
 
-def test_work_fires_a_follow_up_that_has_come_due(team):
+def test_work_fires_a_follow_up_that_has_come_due(cli, team):
     [added] = team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
     time.sleep(max(datetime.fromisoformat(added["due_at"]).timestamp() - time.time(), 0))
+    assert "To do them: callboard work" in cli("resume").stderr
     team("work", *SETUP)
     assert [each["status"] for each in team("follow-ups", "list")] == ["done"]
 
