@@ -1,4 +1,4 @@
-"""Time recall in long conversations: `python -m bench.recall`. Needs the `recall` extra.
+"""Recall in long conversations. Needs the `recall` extra.
 
 The messages are sentences from the standard library's docstrings. Those past the first 10,000
 repeat them, with the vectors shuffled by dimension, which costs a search the same as new ones.
@@ -10,18 +10,18 @@ import sysconfig
 from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from time import perf_counter
+from types import ModuleType
 
-from bench.contenders import HOME
+from bench.report import Report, pick
+from bench.runner import Bench, Figures
 from callboard.harness.recall import Embedder, Index
 from callboard.harness.recall.words import terms
 from callboard.store.batch import Batch
 from callboard.store.disk import LmdbDisk
 from callboard.store.store import Store
 
-EMBEDDED = 10_000
-SIZES = (1_000, EMBEDDED, 100_000)
+MOST_EMBEDDED = 10_000
 PER_BATCH = 100
 # Written by a model, like their paraphrases.
 PLANTED = {
@@ -58,23 +58,24 @@ def median_ms(calls: list[partial]) -> float:
     return median(times_s) * 1e3
 
 
-def measure(disk: LmdbDisk) -> None:
+async def probe(driver: ModuleType, data: Path, sizes: list[int]) -> Figures:
+    disk, embedded = LmdbDisk(data), min(MOST_EMBEDDED, max(sizes))
     store, embedder = Store(disk), Embedder()
     index = Index(store, b"i", embedder)
-    texts = sentences(EMBEDDED + 200)
-    texts, queries = [*PLANTED, *texts[len(PLANTED) : EMBEDDED]], texts[EMBEDDED:]
+    texts = sentences(embedded + 200)
+    texts, queries = [*PLANTED, *texts[len(PLANTED) : embedded]], texts[embedded:]
     embedder.embed(["Load the model."])
     began = perf_counter()
     vectors = embedder.embed(texts)
-    print(f"embedding: {EMBEDDED / (perf_counter() - began):,.0f} messages/s")
-    print(f"embedding a query: {median_ms([partial(embedder.embed, [q]) for q in queries]):.2f} ms")
+    figures = {"messages embedded/s": embedded / (perf_counter() - began)}
+    figures["embedding a query, ms"] = median_ms([partial(embedder.embed, [q]) for q in queries])
     asked = list(zip(queries, embedder.embed(queries), strict=True))
     order = list(range(len(vectors[0])))
-    for size in SIZES:
+    for size in sizes:
         first, adding_s, written = index.indexed_through(), 0.0, 0
         for start in range(first, size, PER_BATCH):
-            part = slice(start % EMBEDDED, start % EMBEDDED + PER_BATCH)
-            if start >= EMBEDDED:
+            part = slice(start % embedded, start % embedded + PER_BATCH)
+            if start >= embedded:
                 random.Random(start).shuffle(order)
             rows, batch = [vector[order] for vector in vectors[part]], Batch()
             began = perf_counter()
@@ -89,14 +90,19 @@ def measure(disk: LmdbDisk) -> None:
         for number, (message, paraphrase) in enumerate(PLANTED.items(), 1):
             assert not set(terms(message)) & set(terms(paraphrase))
             found += number in search(paraphrase, *embedder.embed([paraphrase]))
-        print(
-            f"{size:>7,} messages: search {by_words:.2f} ms by words, {by_both:.2f} with meaning;"
-            f" {found} of {len(PLANTED)} paraphrases in the top 5; adding one takes"
-            f" {adding_s / (size - first) * 1e6:.0f} us and writes {written // (size - first):,} B"
-        )
+        figures |= {
+            f"{size:,}: search by words, ms": by_words,
+            f"{size:,}: search with meaning, ms": by_both,
+            f"{size:,}: paraphrases in the top 5, of {len(PLANTED)}": found,
+            f"{size:,}: adding one, us": adding_s / (size - first) * 1e6,
+            f"{size:,}: adding one, bytes": written // (size - first),
+        }
+    return figures
 
 
-if __name__ == "__main__":
-    (HOME / ".data").mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=HOME / ".data") as data:
-        measure(LmdbDisk(Path(data)))
+def compare(bench: Bench) -> Report:
+    sizes = [200] if bench.quick else [1_000, MOST_EMBEDDED, 100_000]
+    ours = [each for each in bench.contenders if each.ours][:1]  # The index uses no event loop.
+    figures = {each: bench.probe(__name__, each, sizes=sizes) for each in ours}
+    columns = {name: pick(figures, name) for own in figures.values() for name in own}
+    return Report("Recall, by the number of messages", ours, columns)
