@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The outside agents that the tests run. Without `make agents`, those tests are skipped.
 AGENTS := @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5
 
-.PHONY: setup agents test lint demo bench soak simulate chaos released
+.PHONY: setup agents test lint demo bench soak simulate chaos cluster cluster-chaos released
 
 setup: .venv/ready
 
@@ -42,6 +42,14 @@ KILLS ?= 100
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --kills $(KILLS) $(ARGS)
+
+cluster: setup
+	$(BIN)/python -m tests.cluster.local $(ARGS)
+
+FAULTS ?= 50
+
+cluster-chaos: setup
+	$(BIN)/python -m tests.cluster.chaos --faults $(FAULTS) $(ARGS)
 
 released: setup
 	$(BIN)/python -m tests.store.released

@@ -7,6 +7,7 @@ from anyio.lowlevel import checkpoint
 from callboard.actors.detector import NUDGE_CODE, Observe
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.ledger import Ledger
+from callboard.actors.lost_files import tell_of_lost_files
 from callboard.actors.requests import Finish
 from callboard.actors.seat import RunSeat
 from callboard.actors.stage import Stage
@@ -124,6 +125,8 @@ class HarnessSeat(RunSeat):
 
     async def ready(self) -> bool:
         dispatch = self.dispatch
+        if self.may_have_moved:
+            await tell_of_lost_files(self)
         if dispatch.gate is not None:
             self.journal.emit(Debug("paused", "The run is paused."))
             with self.journal.waiting(blocked=True):

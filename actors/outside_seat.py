@@ -11,6 +11,7 @@ import anyio
 
 from callboard.actors.dispatch import Dispatch
 from callboard.actors.ledger import Ledger
+from callboard.actors.lost_files import tell_of_lost_files
 from callboard.actors.outside_calls import OutsideCalls
 from callboard.actors.outside_session import OutsideSession
 from callboard.actors.requests import Amended
@@ -189,6 +190,8 @@ class OutsideSeat(RunSeat):
             journal.append(ToolResult(call.id, NOT_RUN, is_error=True))
         if record.log.wake_reason == "recovery" and journal.head.heard_seq >= record.message_seq:
             journal.note("resume", GO_ON)
+        if self.may_have_moved:
+            await tell_of_lost_files(self)
         if waiting := self.dispatch.waiting():
             found = unheard(journal.shelf, record.log.agent, journal.head.heard_seq, waiting[0])
             self._hear([message for message in found if message.seq <= waiting[-1]])

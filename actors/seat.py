@@ -58,6 +58,7 @@ class RunSeat(ABC):
         self.in_tools = False
         self.winding_down = False
         self.wake: Message | None = None
+        self.may_have_moved = stage.site.files_mark is not None
 
     @abstractmethod
     async def perform(self) -> Ending:

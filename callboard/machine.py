@@ -11,6 +11,9 @@ from callboard.supervision import System
 
 
 class Machine:
+    # Where the store can move without its files, this changes each time that it has.
+    files_mark: str | None = None
+
     def system(self, on_crash: Callable[[str, BaseException], None]) -> System:
         """The clock, randomness and threads, and the way to every actor's mail."""
         return System(on_crash=on_crash)

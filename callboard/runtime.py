@@ -118,6 +118,7 @@ class Runtime(Workspace, Subscriptions):
                 now=system.source.now,
                 settings=isolation or IsolationSettings(),
             )
+            site.files_mark = machine.files_mark
             stack.enter_context(masked_logs(site.redact))
             await stack.enter_async_context(site)
             providers = Models(

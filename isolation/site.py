@@ -57,6 +57,7 @@ class Site:
         self.locks = Locks()
         self.provisioning = anyio.Semaphore(MAX_PROVISIONING)
         self.strays = Strays(self.data_dir)
+        self.files_mark: str | None = None
 
     async def __aenter__(self) -> Self:
         if self.settings.worktrees == "cow":

@@ -35,7 +35,7 @@ class Disk(Protocol):
 
 
 class LmdbDisk:
-    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False, sync: bool = True) -> None:
         self.path = path
         self._commits = 0
         try:
@@ -50,6 +50,7 @@ class LmdbDisk:
                 mode=0o700,
                 max_readers=READERS,
                 readahead=False,
+                sync=sync,
             )
             # A reader that was killed keeps its slot, and pins old pages, until someone sweeps.
             self.env.reader_check()
@@ -97,6 +98,10 @@ class LmdbDisk:
                 f"Cannot write to the store in {self.path} ({error}). Is the disk full? "
                 "All that was acknowledged before is safe."
             ) from error
+
+    def sync(self) -> None:
+        """For a copy that was opened with `sync` off, because its commits are safe elsewhere."""
+        self.env.sync(True)
 
     def close(self) -> None:
         self.env.close()

@@ -17,6 +17,7 @@ COMMANDS: Final = {
     "resume": "Finish the runs that a crash or a shutdown left open.",
     "store": "Check, back up, export, prune and compact a data directory.",
     "serve": "Serve the runtime over HTTP, with a web console.",
+    "worker": "Hold shards of a cluster on NATS JetStream.",
     "retry": "Send the message that woke a run again.",
     "approvals": "List the questions that wait for a person.",
     "approve": "Answer such a question, and let its run go on.",

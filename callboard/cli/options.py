@@ -85,6 +85,32 @@ def server_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return data_option(url_option(command))
 
 
+nats_option = partial(
+    click.option,
+    "--nats",
+    metavar="URL",
+    envvar="CALLBOARD_NATS",
+    show_envvar=True,
+    help="The cluster, such as nats://HOST:4222/NAME.",
+)
+
+_PLAN_OPTIONS = (
+    click.option("--shards", type=int, help="For a new cluster. By default, 16."),
+    click.option(
+        "--replicas", type=int, help="For a new cluster. By default, 3, or 1 of 1 server."
+    ),
+    click.option(
+        "--lease", "lease_s", type=float, help="For a new cluster. By default, 4 seconds."
+    ),
+)
+
+
+def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (*reversed(_PLAN_OPTIONS), nats_option(required=True)):
+        command = option(command)
+    return command
+
+
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON lines on stdout, and all else on stderr."
 )

@@ -162,11 +162,22 @@ async def connect(
     wait: float | bool = False,
     patience_s: float = 90,
 ) -> AsyncIterator[RemoteRuntime]:
-    """Reach a server's runtime. The token is by default that in `CALLBOARD_TOKEN`.
+    """Reach a server's runtime, or a cluster. A server's token is by default `CALLBOARD_TOKEN`.
 
     `wait` is how many seconds to wait for the server to come up, or True for no limit. Later, each
     call and stream waits `patience_s` for a server that has gone to come back.
     """
+    if isinstance(url, str) and url.strip().lower().startswith(("nats://", "tls://")):
+        from callboard.cluster.router import NatsTransport, Router
+
+        if token is not None:
+            raise InvalidInput("A cluster takes no token. Its credentials are in its URL.")
+        async with (
+            Router.open(url) as router,
+            connect(NatsTransport(router), wait=wait, patience_s=patience_s) as runtime,
+        ):
+            yield runtime
+        return
     if isinstance(url, str):
         if not (token := token or os.environ.get("CALLBOARD_TOKEN")):
             raise InvalidInput("Give connect a token, or set CALLBOARD_TOKEN.")

@@ -1,4 +1,4 @@
 from .app import Server as Server
-from .app import answer_later as answer_later
 from .capacity import ServerLimits as ServerLimits
+from .dispatcher import answer_later as answer_later
 from .serving import serve as serve

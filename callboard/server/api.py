@@ -22,7 +22,7 @@ from callboard.remote.errors import Problem, Unauthorized
 from callboard.remote.operations import Operation
 from callboard.remote.tokens import Grant
 from callboard.server.capacity import Capacity, ServerLimits
-from callboard.server.dispatcher import Dispatcher
+from callboard.server.dispatcher import Dispatching
 from callboard.server.exchange import Exchange
 from callboard.server.sse import EventStream, failure
 
@@ -33,7 +33,7 @@ logger = logging.getLogger("callboard.server")
 
 
 class Api:
-    def __init__(self, dispatcher: Dispatcher, limits: ServerLimits) -> None:
+    def __init__(self, dispatcher: Dispatching, limits: ServerLimits) -> None:
         self.keyring = dispatcher.keyring
         self._dispatcher = dispatcher
         self._request_bytes = limits.request_bytes
@@ -56,8 +56,8 @@ class Api:
             with (self._streams if operation.manner == "waits" else self._calls).held(grant):
                 serve = self._stream if operation.streams else self._call
                 await serve(exchange, grant, operation)
-        except Exception as error:  # noqa: BLE001 - `_problem` logs a bug
-            problem = _problem(grant, error)
+        except Exception as error:  # noqa: BLE001 - `problem_of` logs a bug
+            problem = problem_of(grant, error)
             if exchange.streaming:
                 await exchange.finish(failure(problem))
             else:
@@ -95,7 +95,7 @@ class Api:
         cursor = exchange.header(b"last-event-id") or None
         body = msgspec.json.encode(given)
         frames = await self._dispatcher.stream(grant, operation.name, body, cursor)
-        stream = EventStream(frames, partial(_problem, grant))
+        stream = EventStream(frames, partial(problem_of, grant))
         async with self._while_wanted(exchange) as tasks:
             tasks.start_soon(stream.read)
             await exchange.start_stream()
@@ -123,7 +123,7 @@ class Api:
             raise RuntimeClosed(CLOSING)
 
 
-def _problem(grant: Grant | None, error: Exception) -> Problem:
+def problem_of(grant: Grant | None, error: Exception) -> Problem:
     if not isinstance(error, CallboardError):
         logger.error("A request failed.", exc_info=error)
         return Problem.of(Unconfirmed("The server failed during the call. Its log says why."))

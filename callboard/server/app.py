@@ -15,7 +15,6 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from callboard.domain.approval import Approval
 from callboard.domain.errors import CallboardError, InvalidInput, NotFound, RuntimeClosed
 from callboard.remote.errors import Forbidden, Problem
 from callboard.remote.operations import OPERATIONS
@@ -24,7 +23,7 @@ from callboard.runtime import Runtime
 from callboard.server import openapi
 from callboard.server.api import CLOSING, Api
 from callboard.server.capacity import ServerLimits
-from callboard.server.dispatcher import Dispatcher
+from callboard.server.dispatcher import Dispatcher, Elsewhere, data_of
 from callboard.server.exchange import Exchange
 
 LOOPBACK: Final = ("localhost", "127.0.0.1", "[::1]")
@@ -41,10 +40,6 @@ _CONSOLE_HEADERS: Final = [
     (b"referrer-policy", b"no-referrer"),
     (b"x-content-type-options", b"nosniff"),
 ]
-
-
-async def answer_later(_approval: Approval) -> None:
-    """An approver that leaves each question pending, for a client to answer."""
 
 
 class Server:
@@ -86,11 +81,14 @@ class Server:
             )
 
     @asynccontextmanager
-    async def serving(self, runtime: Runtime) -> AsyncIterator[Self]:
+    async def serving(self, runtime: Runtime | Elsewhere) -> AsyncIterator[Self]:
         """Open the runtime with `approver=answer_later`, so that clients can answer approvals."""
-        keyring = await to_thread.run_sync(Keyring, runtime._stage.site.data_dir, self._token)
+        keyring = await to_thread.run_sync(Keyring, data_of(runtime), self._token)
         await to_thread.run_sync(keyring.sweep)
-        self._api = Api(Dispatcher(runtime, keyring), self._limits)
+        if isinstance(runtime, Runtime):
+            self._api = Api(Dispatcher(runtime, keyring), self._limits)
+        else:
+            self._api = Api(runtime.dispatcher(keyring), self._limits)
         try:
             yield self
         finally:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from typing import Any, Final
+from pathlib import Path
+from typing import Any, Final, Protocol
 
 import msgspec
 from msgspec.structs import asdict
 
 from callboard.chat import Chat
 from callboard.domain.agent import Agent, StoredAgent
+from callboard.domain.approval import Approval
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import plain_json
 from callboard.harness.schema import flatten
@@ -23,6 +25,32 @@ from callboard.store.feeds import Page
 from callboard.workspace import Workspace
 
 _encode: Final = msgspec.json.Encoder(enc_hook=flatten).encode
+
+
+async def answer_later(_approval: Approval) -> None:
+    """An approver that leaves each question pending, for a client to answer."""
+
+
+class Dispatching(Protocol):
+    """A `Dispatcher`, or the way to those of a cluster."""
+
+    keyring: Keyring
+
+    async def call(self, grant: Grant, name: str, body: bytes, key: str | None = None) -> bytes: ...
+
+    async def stream(self, grant: Grant, name: str, body: bytes, cursor: str | None) -> Frames: ...
+
+
+class Elsewhere(Protocol):
+    """Runtimes in other processes. `data` is where the server keeps its tokens."""
+
+    data: Path
+
+    def dispatcher(self, keyring: Keyring) -> Dispatching: ...
+
+
+def data_of(runtime: Runtime | Elsewhere) -> Path:
+    return runtime._stage.site.data_dir if isinstance(runtime, Runtime) else runtime.data
 
 
 class Dispatcher:

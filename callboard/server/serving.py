@@ -17,6 +17,7 @@ from callboard.domain.errors import InvalidInput
 from callboard.remote.finding import announced
 from callboard.runtime import Runtime
 from callboard.server.app import Server
+from callboard.server.dispatcher import Elsewhere, data_of
 
 CLOSING_GRACE_S: Final = 3
 _LOOPBACK_FOR: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -26,7 +27,11 @@ logger = logging.getLogger("callboard.server")
 
 @asynccontextmanager
 async def serve(
-    runtime: Runtime, server: Server | None = None, *, host: str = "127.0.0.1", port: int = 0
+    runtime: Runtime | Elsewhere,
+    server: Server | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
 ) -> AsyncIterator[str]:
     """Serve for as long as the block lasts, and give the URL. Port 0 is any free port."""
     server = server or Server()
@@ -44,7 +49,7 @@ async def serve(
         async with server.serving(runtime), trio.open_nursery() as tasks:
             tasks.start_soon(connections.accept, listener)
             try:
-                with announced(runtime._stage.site.data_dir, url, server.keyring.owner_token):
+                with announced(data_of(runtime), url, server.keyring.owner_token):
                     yield url
             finally:
                 server.close()

@@ -88,7 +88,7 @@ def write_rows(file: Path, rows: Iterator[Row]) -> int:
     count, last = 0, []
     options = {"subdir": False, "lock": False, "sync": False, "mode": 0o700}
     with closing(lmdb.open(str(file), map_size=MAP_BYTES, **options)) as env:  # type: ignore[arg-type]
-        while part := _take(rows):
+        while part := take_rows(rows):
             with env.begin(write=True) as transaction:
                 taken, added = transaction.cursor().putmulti(part, append=True)
             if added != taken:
@@ -102,7 +102,7 @@ def write_rows(file: Path, rows: Iterator[Row]) -> int:
     return count
 
 
-def _take(rows: Iterator[Row]) -> list[Row]:
+def take_rows(rows: Iterator[Row]) -> list[Row]:
     part, size = [], 0
     for row in rows:
         part.append(row)

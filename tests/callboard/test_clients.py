@@ -28,6 +28,7 @@ from callboard import (
 from callboard.remote.operations import LOCAL_ONLY, OPERATIONS
 from callboard.remote.tokens import Tokens
 from tests.callboard.server.support import MODEL, OPTIONS, Served
+from tests.cluster.support import one_worker
 from tests.support import echo, events_of, git_repo, until
 
 pytestmark = [
@@ -40,6 +41,8 @@ pytestmark = [
             ("remote", "trio"),
             ("remote", "asyncio"),
             ("remote blocking", "trio"),
+            ("nats", "trio"),
+            ("nats", "asyncio"),
         ],
     ),
 ]
@@ -82,6 +85,10 @@ async def opening(client, data):
     elif client == "blocking":
         with Context().run(blocking.Runtime.open, data, **OPTIONS) as runtime:
             yield Awaited(runtime)
+    elif client == "nats":
+        with one_worker(data, OPTIONS) as url:
+            async with callboard.connect(url) as runtime:
+                yield runtime
     else:
         with Served(data) as served:
             if client == "remote":

@@ -31,6 +31,9 @@ def append(path, content):
 class Life(Machine):
     """`earlier` is what the callers recorded in the round's earlier processes."""
 
+    agents = cast.AGENTS
+    names = "abcdefgh"
+
     def __init__(self, folder, earlier, seed):
         self.folder = folder
         self.earlier = earlier
@@ -86,7 +89,7 @@ class Life(Machine):
 
         real = [tool(charge), tool(charge, name="slow"), tool(wipe, effects=["fileDelete"])]
         tools = [*(each for each in cast.TOOLS if each.read_only), *real]
-        agents = (replace(each, model=FunctionModel(reply), tools=tools) for each in cast.AGENTS)
+        agents = (replace(each, model=FunctionModel(reply), tools=tools) for each in self.agents)
         return [witnessed(agent, self.observe) for agent in agents]
 
     async def _approver(self, approval):
@@ -113,9 +116,9 @@ class Life(Machine):
     async def _caller(self):
         random = self.random
         while True:
-            agent = random.choice(cast.AGENTS)
+            agent = random.choice(self.agents)
             workspace = self.runtime.workspace(agent.workspace)
-            chat = await workspace.conversation(random.choice("abcdefgh"), agent=agent.name)
+            chat = await workspace.conversation(random.choice(self.names), agent=agent.name)
             for _ in range(random.randint(1, 3)):
                 text = f"m{next(self._numbers)}: {random.choice(cast.SCRIPTS)}".strip()
                 if random.random() < 0.03:

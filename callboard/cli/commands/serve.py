@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -31,6 +32,7 @@ OPEN_FILES: Final = 16_384
     "--allow-origin", "origins", multiple=True, metavar="URL", help="A site whose pages may call."
 )
 @click.option("--wait", is_flag=True, help="Wait for a runtime that has the data directory.")
+@options.nats_option()
 @setup_options.config_options
 @setup_options.allow_options
 @options.data_option
@@ -40,6 +42,7 @@ def command(
     hosts: tuple[str, ...],
     origins: tuple[str, ...],
     wait: bool,
+    nats: str | None,
     setup: Setup,
     leave: Leave,
     data: Path,
@@ -53,6 +56,7 @@ def command(
     import trio
 
     from callboard.cli.casting import declared
+    from callboard.runtime import Runtime
     from callboard.server import Server, answer_later
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -60,8 +64,16 @@ def command(
         wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     server = Server(hosts=hosts, origins=origins, token=os.environ.get("CALLBOARD_TOKEN") or None)
-    opening = declared(setup.or_file_here(), leave, DEFAULT_WORKSPACE).options
-    trio.run(_serve, data, {"approver": answer_later, "wait": wait} | opening, server, host, port)
+    if nats is None:
+        opening: dict[str, Any] = {"approver": answer_later, "wait": wait}
+        opening |= declared(setup.or_file_here(), leave, DEFAULT_WORKSPACE).options
+        trio.run(_serve, Runtime.open(data, **opening), server, host, port)
+    elif setup != Setup() or leave != Leave():
+        raise InvalidInput("With --nats the agents run in the workers. Give them these options.")
+    else:
+        from callboard.cluster.front import Front
+
+        trio.run(_serve, Front.open(nats, data), server, host, port)
 
 
 def require_server() -> None:
@@ -70,14 +82,13 @@ def require_server() -> None:
 
 
 async def _serve(
-    data: Path, opening: dict[str, Any], server: "Server", host: str, port: int
+    opening: AbstractAsyncContextManager[Any], server: "Server", host: str, port: int
 ) -> None:
     import trio
 
-    from callboard.runtime import Runtime
     from callboard.server import serve
 
-    async with Runtime.open(data, **opening) as runtime:
+    async with opening as runtime:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             async with serve(runtime, server, host=host, port=port) as url:
                 _say(await runtime.describe())

@@ -3,6 +3,7 @@
 import re
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import click
@@ -111,6 +112,22 @@ def compact(data: Path) -> None:
     copied = maintenance.compact(data)
     sizes = f"{_size(copied.source_bytes)} to {_size(copied.copy_bytes)}"
     click.echo(f"Compacted {copied.rows:,} rows from {sizes}.")
+
+
+@command.command("import")
+@options.cluster_options
+@options.data_option
+def import_(nats: str, data: Path, **plan: float | None) -> None:
+    """Copy the store into a new cluster, before any worker starts. It leaves the store as it is."""
+    require_store(data)
+    import anyio
+
+    from callboard.cluster.moving import import_store
+
+    workspaces = anyio.run(partial(import_store, data, nats, **plan))
+    with Screen() as screen:
+        screen.line(f"Workspaces imported: {workspaces:,}. Start the workers, and leave {data} be.")
+        screen.notice("Worktrees, with any unpushed work in them, and credentials are left out.")
 
 
 def _size(size_bytes: int) -> str:

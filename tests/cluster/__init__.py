@@ -1,0 +1,1 @@
+"""The cluster, on real NATS servers."""
