@@ -167,9 +167,8 @@ def main(faults, seed):
     campaign = Campaign(scratch / "round", seed)
     violations = campaign.play(faults)
     for name, times in campaign.outages.items():
-        print(
-            f"  {name:<24}{len(times):>4} times: median {median(times):.1f} s, worst {max(times):.1f} s"
-        )
+        spread = f"median {median(times):.1f} s, worst {max(times):.1f} s"
+        print(f"  {name:<24}{len(times):>10}  {spread}")
         if max(times) > GOING_AGAIN_S:
             violations.append(Violation("runs_go_again_soon", f"{name} took {max(times):.1f} s."))
     for name, count in campaign.tally.items():

@@ -32,12 +32,14 @@ class Load(Life):
         self.runtime = runtime
         async with anyio.create_task_group() as background:
             background.start_soon(self._answer_what_is_pending)
-            async with anyio.create_task_group() as self.tasks:
-                async with anyio.create_task_group() as calling:
-                    for _ in range(callers):
-                        calling.start_soon(self._caller)
-                    await stopping.wait()
-                    calling.cancel_scope.cancel()
+            async with (
+                anyio.create_task_group() as self.tasks,
+                anyio.create_task_group() as calling,
+            ):
+                for _ in range(callers):
+                    calling.start_soon(self._caller)
+                await stopping.wait()
+                calling.cancel_scope.cancel()
             assert await runtime.idle() == []
             background.cancel_scope.cancel()
 
