@@ -86,7 +86,7 @@ class Campaign(Round):
         worker, woken_at = self.random.choice(self.workers), time.monotonic() + self.lease_s * 1.25
         worker.popen.send_signal(signal.SIGSTOP)
         yield
-        await anyio.sleep(woken_at - time.monotonic())
+        await anyio.sleep(max(0, woken_at - time.monotonic()))
         worker.popen.send_signal(signal.SIGCONT)
         await anyio.sleep(0.5)
 

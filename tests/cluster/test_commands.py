@@ -85,10 +85,12 @@ async def test_a_server_routes_to_the_owner_and_keeps_tokens_to_their_rights(
                 chat = await acme.conversation("a", agent="coder")
                 feed, run = acme.published(), await chat.send("Hi")
                 assert (await events_of(run))[-1].log.summary == "Heard: Hi"
-                assert (await anext(feed)).run_id == run.id
+                seqs = [(await anext(feed)).seq]
             async with working("three", shards=2):
                 run = await chat.send("Again")
-                assert (await anext(feed)).run_id == run.id
+                while (event := await anext(feed)).run_id != run.id:
+                    seqs.append(event.seq)
+                assert [*seqs, event.seq] == list(range(1, event.seq + 1))
                 assert (await chat.messages())[0].author == "ada"
         assert server.stop() == 0
     assert "Traceback" not in server.log.read_text()

@@ -32,7 +32,7 @@ async def test_shards_spread_to_a_new_worker_and_come_back_without_a_failed_run(
             assert sorted(one.shards + two.shards) == [0, 1, 2, 3]
         assert all([(await run.wait()).delivered for run in runs])
         for chat in chats:
-            assert {log.stop_reason for log in await chat.runs()} <= {None, "shutdown"}
+            assert {log.stop_reason for log in await chat.runs()} <= {"finished", "shutdown"}
             assert {log.attempt for log in await chat.runs()} == {0}
 
 
