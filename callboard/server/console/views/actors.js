@@ -73,7 +73,7 @@ export function actors(_place, signal) {
       [],
       empty("Only the owner sees the tree", "It spans every workspace."),
     );
-  const folded = new Set();
+  const folded = new Set(["/root/reactions"]);
 
   function addRows(rows, actor, depth) {
     const open = !folded.has(actor.path);

@@ -108,7 +108,7 @@ export function conversation(name, signal) {
 
   const load = () => Promise.all([chat("info"), chat("runs"), chat("goal"), loadQuestions()]);
   // The transcript says what is wrong, if anything is.
-  const reload = poll(signal, load, show, () => {});
+  const reload = poll(signal, load, show, (error) => (box.hidden = error.kind === "NotFound"));
   const rows = transcript(signal, "chat/events", { conversation: name, replay: true }, reload);
   const box = composer(name, () => rows.toEnd());
   return h(".talk", header, h(".thread", rows.element, asking, box), aside);

@@ -70,6 +70,9 @@ export function conversations(place, signal) {
     const found = infos
       .map((info) => ({ ...info, title: titles.get(info.name) ?? shortIds(info.name) }))
       .filter((info) => `${info.title} ${info.name} ${info.agent}`.toLowerCase().includes(wanted));
+    const waits = (info) =>
+      Number(!!info.takeover || latest.get(info.name)?.liveness === "blocked");
+    found.sort((a, b) => waits(b) - waits(a));
     return [
       found.map((info) => entry(info, latest.get(info.name), place)),
       !found.length &&

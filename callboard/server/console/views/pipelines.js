@@ -6,7 +6,8 @@ import { go, href } from "../core/route.js";
 import { action } from "../parts/actions.js";
 import { dialog, field } from "../parts/dialog.js";
 import { card, empty, facts, live, page, pageOf, pager, table, when } from "../parts/page.js";
-import { badge, toneOf, workState } from "../parts/status.js";
+import { badge, isOpen, toneOf, workState } from "../parts/status.js";
+import { runTable } from "./runs.js";
 
 const MOST_PIPS = 30;
 
@@ -81,7 +82,9 @@ function row(run) {
   );
 }
 
-function drawOne([run, known]) {
+function drawOne([run, known, logs]) {
+  // A step names its run only once that has closed.
+  const open = logs.filter((log) => log.pipeline_run_id === run.id && isOpen(log));
   const terms = known.find((each) => each.name === run.pipeline)?.steps ?? [];
   const steps = Object.keys(run.steps).map((id) => terms.find((step) => step.id === id) ?? { id });
   function drawStep(step) {
@@ -112,31 +115,38 @@ function drawOne([run, known]) {
   });
   const button =
     run.status === "running" && action("Cancel run", "operator", cancel, { look: "danger" });
-  return page(run.pipeline, button, card(null, about), card("Steps", flow(steps, drawStep)));
+  return page(
+    run.pipeline,
+    button,
+    card(null, about),
+    card("Steps", flow(steps, drawStep)),
+    open.length > 0 && card("Open runs", runTable(open)),
+  );
 }
 
 export function pipelines(place, signal) {
-  const withKnown = (operation, given) => () =>
-    Promise.all([call(operation, given), call("workspace/pipelines")]);
-  if (place.id)
-    return live(signal, withKnown("workspace/pipeline_run", { run_id: place.id }), drawOne);
+  const known = () => call("workspace/pipelines");
+  const loadOne = () =>
+    Promise.all([
+      call("workspace/pipeline_run", { run_id: place.id }),
+      known(),
+      call("workspace/runs"),
+    ]);
+  if (place.id) return live(signal, loadOne, drawOne);
+  const load = () => Promise.all([call("workspace/pipeline_runs", pageOf(place)), known()]);
   const headings = ["Pipeline", "Status", "Steps", "#Took", "#Cost", "#Started"];
-  const draw = ([all, known]) => [
-    known.map(declared),
+  const draw = ([all, infos]) => [
+    infos.map(declared),
     card(
       "Runs",
       all.length
         ? table(headings, all.map(row))
         : empty(
             "No pipeline has run yet",
-            !known.length && "Declare pipelines when you open the runtime.",
+            !infos.length && "Declare pipelines when you open the runtime.",
           ),
     ),
     pager(place, all),
   ];
-  return page(
-    "Pipelines",
-    [],
-    live(signal, withKnown("workspace/pipeline_runs", pageOf(place)), draw),
-  );
+  return page("Pipelines", [], live(signal, load, draw));
 }

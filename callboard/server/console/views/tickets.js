@@ -26,6 +26,7 @@ const COLUMNS = {
   Completed: ["completed"],
   "Failed or cancelled": ["failed", "cancelled"],
 };
+const UNFINISHED = [...COLUMNS.Open, ...COLUMNS["In progress"]];
 const MOST_CHILDREN = 24;
 
 async function create() {
@@ -91,7 +92,7 @@ function controls({ id: ticket_id, status }) {
     dialog("Cancel the ticket?", warning, "Cancel the ticket", () =>
       call("workspace/cancel_ticket", { ticket_id }),
     );
-  const unfinished = ["open", "inProgress", "waiting"].includes(status);
+  const unfinished = UNFINISHED.includes(status);
   return [
     action("Assign", "operator", assign),
     unfinished && action("Cancel ticket", "operator", cancel, { look: "danger" }),
@@ -105,7 +106,7 @@ function drawOne([ticket, check, children]) {
     Status: badge(workState(ticket)),
     Assignee: ticket.assignee ?? "nobody",
     "Created by": ticket.created_by,
-    Conversation: ticket.run_id && chatLink(ticket.conversation),
+    Conversation: (ticket.assignee || ticket.run_id) && chatLink(ticket.conversation),
     "Latest run": idLink("runs", ticket.run_id),
     Parent: idLink("tickets", ticket.parent_id),
     Pipeline: idLink("pipelines", ticket.pipeline_run_id),
@@ -132,11 +133,17 @@ function drawOne([ticket, check, children]) {
 
 export function tickets(place, signal) {
   if (place.id) return live(signal, () => loadOne(place.id), drawOne);
-  const load = () => call("workspace/tickets", pageOf(place));
+  // The first page has the unfinished tickets too, however many have been made since.
+  const queries = [
+    pageOf(place),
+    ...(place.query.before ? [] : UNFINISHED).map((status) => ({ status })),
+  ];
+  const load = () => Promise.all(queries.map((query) => call("workspace/tickets", query)));
+  const distinct = (lists) => [...new Map(lists.flat().map((each) => [each.id, each])).values()];
   const button = action("New ticket", "member", create, { look: "primary" });
   return page(
     "Tickets",
     button,
-    live(signal, load, (all) => [board(all), pager(place, all)]),
+    live(signal, load, (lists) => [board(distinct(lists)), pager(place, lists[0])]),
   );
 }
