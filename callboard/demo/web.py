@@ -46,7 +46,7 @@ async def _serve(data: str) -> None:
         agents=team.agents(),
         pipelines=[team.RELEASE],
         approver=answer_later,
-        limits=Limits(retry_backoff_s=0.1),
+        limits=Limits(retry_backoff_s=0.1, shutdown_grace_s=0),
     )
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with (
