@@ -19,7 +19,7 @@ from callboard.domain.published import (
     TicketFinished,
 )
 from callboard.domain.summons import Seat
-from callboard.domain.text import clip
+from callboard.domain.text import clip, counted
 from callboard.store.board import ANY, PIPELINE_RUNS, PLAN, STEPS_DUE, TICKETS
 
 ERROR_CHARS = 1_000
@@ -109,7 +109,7 @@ class Flow:
         change, budget_cents = self.change, self.plan.pipeline.budget_cents
         self._disarm(step)
         if 0 < budget_cents <= self.record.run.cost_cents:
-            error = f"The pipeline has spent its budget of {budget_cents:g} cents."
+            error = f"The pipeline has spent its budget of {counted(budget_cents, 'cent')}."
             self._give_up(step, status="failed", error=error)
             return
         self.set(step, status="running", attempts=self.states[step.id].attempts + 1)

@@ -22,7 +22,7 @@ from callboard.domain.events import Debug
 from callboard.domain.history import UserMessage
 from callboard.domain.mcp import McpFailure
 from callboard.domain.modes import Mode
-from callboard.domain.text import clip
+from callboard.domain.text import clip, counted
 from callboard.harness.context import Context
 from callboard.harness.kit import Kit
 from callboard.harness.trace import Trace
@@ -141,7 +141,7 @@ class RunSeat(ABC):
         record, progress = root.record, root.journal.progress
         if record.cap_nanocents is None:
             return None
-        cap = f"its cap of {record.cap_cents:g} cents"
+        cap = f"its cap of {counted(record.cap_cents or 0, 'cent')}"
         if progress.unpriced:
             why = f"The run cannot keep to {cap}, because the cost of a call is unknown."
         elif self._spent_share() >= 1:

@@ -74,9 +74,9 @@ class Report:
         figures = [["", *(contender.name for contender in self.contenders)]]
         for heading, column in self.columns.items():
             if column:
-                figures.append([heading, *(_number(column.get(c)) for c in self.contenders)])
+                figures.append([heading, *(number(column.get(c)) for c in self.contenders)])
         verdicts = [
-            f"{each['verdict']:12}  {each['runtime']:17}  {_number(each['value']):>7}  "
+            f"{each['verdict']:12}  {each['runtime']:17}  {number(each['value']):>7}  "
             + each["target"]
             for each in self.targets
         ]
@@ -84,7 +84,7 @@ class Report:
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

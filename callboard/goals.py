@@ -4,6 +4,7 @@ from callboard.actors.conversation import Recover, StopRuns
 from callboard.actors.goals import ControlGoal, GoalSupervisor
 from callboard.domain.errors import NotFound
 from callboard.domain.goal import Control, Goal
+from callboard.domain.text import counted
 from callboard.link import Link
 from callboard.store.shelf import Shelf
 
@@ -30,7 +31,7 @@ async def control_goal(link: Link, shelf: Shelf, control: Control) -> Goal:
 def describe(goal: Goal | None) -> str:
     if goal is None:
         return "This conversation has no goal."
-    terms, segments = goal.terms, f"{goal.segments} segment{'s' * (goal.segments != 1)}"
+    terms, segments = goal.terms, counted(goal.segments, "segment")
     return (
         f"The {terms.kind} is {goal.status}, after {segments} and "
         f"{goal.spent_cents:.2f} of {terms.budget_cents:g} cents. {goal.reason}\n{terms.text}"

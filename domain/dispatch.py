@@ -11,6 +11,7 @@ from callboard.domain.cost import to_cents
 from callboard.domain.errand import Errand
 from callboard.domain.modes import Mode
 from callboard.domain.runlog import AgentRunLog, ErrorFamily, Liveness, StopReason
+from callboard.domain.text import counted
 
 MAX_BARREN_RUNS: Final = 3
 MAX_SUBAGENT_DEPTH: Final = 2
@@ -209,7 +210,7 @@ def successor(
 ) -> RunRecord:
     """The pending run that takes up where `record` left off."""
     log = record.log
-    turns = f"{progress.turns} turn{'' if progress.turns == 1 else 's'}"
+    turns = counted(progress.turns, "turn")
     return replace(
         record,
         log=AgentRunLog(

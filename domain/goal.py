@@ -13,6 +13,7 @@ from callboard.domain.cost import to_cents, to_nanocents
 from callboard.domain.dispatch import RunRecord
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import MAX_CENTS, check_range
+from callboard.domain.text import counted
 
 SEGMENT_CENTS: Final = 500
 GOAL_CENTS: Final = 5_000
@@ -169,11 +170,11 @@ def checked(goal: Goal, now: datetime) -> Goal:
     """End the goal if it has reached one of its bounds."""
     terms = goal.terms
     if goal.spent_nanocents >= to_nanocents(terms.budget_cents):
-        reason = f"It reached its budget of {terms.budget_cents:g} cents."
+        reason = f"It reached its budget of {counted(terms.budget_cents, 'cent')}."
     elif terms.max_segments is not None and goal.segments >= terms.max_segments:
-        reason = f"It reached its limit of {terms.max_segments} segments."
+        reason = f"It reached its limit of {counted(terms.max_segments, 'segment')}."
     elif terms.days is not None and now >= goal.started_at + timedelta(days=terms.days):
-        reason = f"It reached its limit of {terms.days:g} days."
+        reason = f"It reached its limit of {counted(terms.days, 'day')}."
     else:
         return goal
     return replace(goal, status="exhausted", reason=reason)

@@ -15,3 +15,7 @@ def clip(text: str, max_chars: int) -> str:
     kept = max(max_chars - 60, 0)
     head, tail = text[: kept - kept // 2], text[len(text) - kept // 2 :]
     return f"{head}\n[... {len(text) - kept:,} characters left out ...]\n{tail}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"

@@ -4,7 +4,8 @@ from typing import Any, Final, get_args
 
 import msgspec
 
-from callboard.cli.logs import counted, dollars
+from callboard.cli.logs import dollars
+from callboard.domain.text import counted
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
 from callboard.domain.deliverables import Severity

@@ -10,7 +10,8 @@ from typing import Final
 import msgspec
 
 from callboard.cli.deliverables import HANDED_IN, print_deliverable
-from callboard.cli.logs import colour, counted, dollars, outcome, totals
+from callboard.cli.logs import colour, dollars, outcome, totals
+from callboard.domain.text import counted
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line, plain
 from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolCall, ToolResult, Usage

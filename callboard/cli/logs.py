@@ -10,6 +10,7 @@ from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
 from callboard.domain.runlog import AgentRunLog
 from callboard.domain.runtree import RunTree, run_tree
+from callboard.domain.text import counted
 
 _ENDINGS: Final[dict[str | None, str]] = {
     "stopped": "stopped",
@@ -24,10 +25,6 @@ def dollars(cents: float | None) -> str:
     if cents is None:
         return "cost unknown"
     return f"${cents / 100:,.{4 if 0 < cents < 100 else 2}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def outcome(log: AgentRunLog) -> str:

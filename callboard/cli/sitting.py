@@ -11,7 +11,8 @@ from callboard.chat import Chat
 from callboard.cli.author import author
 from callboard.cli.display import Display
 from callboard.cli.following import Follower
-from callboard.cli.logs import counted, dollars
+from callboard.cli.logs import dollars
+from callboard.domain.text import counted
 from callboard.cli.questions import Questions
 from callboard.cli.reading import Mark
 from callboard.cli.text import check_decoded, one_line

@@ -8,7 +8,8 @@ import click
 from msgspec.structs import replace
 
 from callboard.cli import options, setup_options
-from callboard.cli.logs import aligned, counted
+from callboard.cli.logs import aligned
+from callboard.domain.text import counted
 from callboard.cli.reading import owner_of, reading
 from callboard.cli.screen import Screen
 from callboard.cli.served import server_for

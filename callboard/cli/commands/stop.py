@@ -9,7 +9,7 @@ import click
 from callboard.cli import options
 from callboard.cli.controls import at_work, only_one
 from callboard.cli.finding import conversation_meant
-from callboard.cli.logs import counted
+from callboard.domain.text import counted
 from callboard.cli.reading import refuse_if_owned
 from callboard.cli.served import server_for
 
