@@ -5,11 +5,11 @@ from typing import Any, Final, get_args
 import msgspec
 
 from callboard.cli.logs import dollars
-from callboard.domain.text import counted
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line
 from callboard.domain.deliverables import Severity
 from callboard.domain.runlog import AgentRunLog
+from callboard.domain.text import counted
 
 HANDED_IN: Final = ("submit_plan", "add_finding", "propose_orchestration", "submit_output")
 

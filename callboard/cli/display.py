@@ -11,11 +11,11 @@ import msgspec
 
 from callboard.cli.deliverables import HANDED_IN, print_deliverable
 from callboard.cli.logs import colour, dollars, outcome, totals
-from callboard.domain.text import counted
 from callboard.cli.screen import Screen
 from callboard.cli.text import one_line, plain
 from callboard.domain.events import Debug, Done, Event, Text, Thinking, ToolCall, ToolResult, Usage
 from callboard.domain.runlog import AgentRunLog
+from callboard.domain.text import counted
 
 HEAD_LINES: Final = 6
 TAIL_LINES: Final = 4

@@ -12,7 +12,6 @@ from callboard.cli.author import author
 from callboard.cli.display import Display
 from callboard.cli.following import Follower
 from callboard.cli.logs import dollars
-from callboard.domain.text import counted
 from callboard.cli.questions import Questions
 from callboard.cli.reading import Mark
 from callboard.cli.text import check_decoded, one_line
@@ -20,6 +19,7 @@ from callboard.domain.attachments import Attachment
 from callboard.domain.commands import parse_command
 from callboard.domain.errors import Busy, InvalidInput, NotFound, Overloaded
 from callboard.domain.goal import Terms
+from callboard.domain.text import counted
 from callboard.goals import describe
 from callboard.remote.errors import Forbidden
 from callboard.run import Run

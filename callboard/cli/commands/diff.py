@@ -34,6 +34,9 @@ def command(
             raise NotFound(f"There is no repo {repo!r:.80}. Repos: {', '.join(patches)}.")
         patches = {repo: patches[repo]}
     with Screen() as screen:
+        if not any(patches.values()) and (elsewhere := trio.run(work.unpushed)):
+            screen.notice(f"The checked-out files are unchanged, but: {'; '.join(elsewhere)}.")
+            return
         if screen.is_terminal or not any(patches.values()):
             print_patches(screen, patches)
             return

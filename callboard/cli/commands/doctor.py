@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from callboard.cli import options, setup_options
 from callboard.cli.logs import aligned
-from callboard.domain.text import counted
 from callboard.cli.reading import owner_of, reading
 from callboard.cli.screen import Screen
 from callboard.cli.served import server_for
@@ -17,6 +16,7 @@ from callboard.cli.setup import Leave, Setup
 from callboard.cli.text import one_line
 from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.errors import CallboardError
+from callboard.domain.text import counted
 from callboard.isolation.doctor import Finding, examine
 from callboard.isolation.settings import IsolationSettings
 from callboard.store.catalog import active_goals, open_runs

@@ -29,9 +29,12 @@ def command(
     info = find_conversation(data, workspace, conversation)
     if branch is None:
         branch = "callboard/" + re.sub(r"[^\w-]+", "-", info.name)[:60]
-    exports = trio.run(partial(work_of(data, info).export_branch, branch, force=force))
+    work = work_of(data, info)
+    exports = trio.run(partial(work.export_branch, branch, force=force))
     with Screen() as screen:
         for each in exports:
             screen.line(f"{each.source}: the branch {each.branch} is at {each.commit[:12]}.")
-        if not exports:
+        if left := trio.run(work.unpushed):
+            screen.notice(f"Not exported: {'; '.join(left)}.")
+        elif not exports:
             screen.notice("Nothing has changed, so no branch was made.")

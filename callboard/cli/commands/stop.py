@@ -9,9 +9,9 @@ import click
 from callboard.cli import options
 from callboard.cli.controls import at_work, only_one
 from callboard.cli.finding import conversation_meant
-from callboard.domain.text import counted
 from callboard.cli.reading import refuse_if_owned
 from callboard.cli.served import server_for
+from callboard.domain.text import counted
 
 if TYPE_CHECKING:
     from callboard.cli.console import Console
