@@ -61,7 +61,7 @@ class Copy:
         if (standing := await log.standing(end)) is not None:
             log.base, log.files = standing.base, standing.files
         first = (await log.state()).first_seq
-        after = await self._sealed_at(first, end)
+        after = await self._sealed_at(end)
         if not after:
             await to_thread.run_sync(_remove, self._path)
         self._disk = LmdbDisk(self._path, sync=False)
@@ -102,14 +102,14 @@ class Copy:
             finally:
                 disk.close()
 
-    async def _sealed_at(self, first: int, end: int) -> int:
+    async def _sealed_at(self, end: int) -> int:
         """The record to go on from, or 0 to start afresh."""
         try:
             seal = msgspec.json.decode(read_if_there(self._path / SEAL), type=_Seal)
         except msgspec.DecodeError:
             return 0
         await to_thread.run_sync(write_private, self._path / SEAL, b"")
-        if seal.seq < first or not (self._path / "data.mdb").exists():
+        if seal.seq <= self._log.base.through or not (self._path / "data.mdb").exists():
             return 0
         if seal.seq <= end and (await self._log.record(seal.seq)).owner == seal.owner:
             self.note(seal.tail_bytes, seal.erasing)

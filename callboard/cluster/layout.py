@@ -107,7 +107,7 @@ class Cluster:
             ack_policy=api.AckPolicy.EXPLICIT,
             ack_wait=self.plan.lease_s,
             max_deliver=-1,
-            max_ack_pending=self.plan.shards,
+            max_ack_pending=-1,
         )
         await patiently(partial(self.js.add_consumer, self.leases, config))
         room = asyncio.Semaphore(8)
@@ -115,7 +115,9 @@ class Cluster:
 
     async def _make_shard(self, shard: int, room: asyncio.Semaphore) -> None:
         async with room:
-            await self._add_stream(self.log(shard), [self.subject("log", shard)], allow_direct=True)
+            await self._add_stream(
+                self.log(shard), [self.subject("log", shard)], allow_direct=True, deny_purge=True
+            )
             bucket, replicas = self.bucket(shard), self.plan.replicas
             await patiently(partial(self.js.create_object_store, bucket, replicas=replicas))
             first = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: "0"}

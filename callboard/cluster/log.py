@@ -45,9 +45,18 @@ class Record(Struct, frozen=True, array_like=True):
 
     owner: str
     kind: Kind
+    seq: int = 0
     base: Base = Base()
     files: str = ""
     data: bytes = b""
+
+    def is_void_at(self, seq: int) -> bool:
+        """A record counts only where its owner meant it to be, right after all that it knew.
+
+        Clustered servers of some releases check the expected sequence before they order writes,
+        and so let through two that race. The one that lost is never acknowledged or replayed.
+        """
+        return self.kind != "fence" and self.seq != seq
 
 
 _decode: Final = msgspec.msgpack.Decoder(Record).decode
@@ -97,9 +106,7 @@ class Log:
                 self.base = base or self.base
                 for start in range(0, len(data) or 1, size):
                     part = kind if start + size >= len(data) else "piece"
-                    piece = data[start : start + size]
-                    record = Record(self.owner, part, self.base, self.files, piece)
-                    await patiently(partial(self._put, msgspec.msgpack.encode(record)))
+                    await patiently(partial(self._put, part, data[start : start + size]))
             except StoreError as error:
                 raise self.fail(error) from None
             except BaseException:
@@ -109,16 +116,16 @@ class Log:
 
     async def confirm(self) -> None:
         """Fail if another has written. An idle owner would not find out otherwise."""
-        asked_at, seq = time.monotonic(), self.last + 1
-        record = await patiently(partial(self._from_leader, seq))
+        asked_at = time.monotonic()
+        seq, record = await patiently(self._next_that_counts)
         if record is not None and record.owner != self.owner:
             raise self.fail(self._deposed())
         if record is None:
             state = await self.state()  # The message may have been there, and been trimmed.
             if state.first_seq > self.last:
                 raise self.fail(self._deposed())
-            if state.last_seq < seq - 1:  # A new leader that has yet to catch up, or worse.
-                if asked_at - self._confirmed_at > PATIENCE_S:
+            if state.last_seq != seq - 1:  # A write has landed since, or a new leader is behind.
+                if asked_at - self._confirmed_at > PATIENCE_S and state.last_seq < self.last:
                     raise self.fail(StoreError(f"The stream {self.stream} has lost messages."))
                 return
         self._confirmed_at = max(self._confirmed_at, asked_at)
@@ -127,9 +134,10 @@ class Log:
         return (await patiently(partial(self.cluster.js.stream_info, self.stream))).state
 
     async def standing(self, end: int) -> Record | None:
-        """The last record up to `end` that is no fence."""
+        """The last record up to `end` that counts, and is no fence."""
         for seq in range(end, 0, -1):
-            if (record := await self.record(seq)).kind != "fence":
+            record = await self.record(seq)
+            if record.kind != "fence" and not record.is_void_at(seq):
                 return record
         return None
 
@@ -141,7 +149,10 @@ class Log:
         pieces: list[bytes] = []
         for start in range(after + 1, end + 1, READS_AT_ONCE):
             seqs, whole = range(start, min(start + READS_AT_ONCE, end + 1)), []
-            for record in await asyncio.gather(*map(self.record, seqs)):
+            records = await asyncio.gather(*map(self.record, seqs))
+            for seq, record in zip(seqs, records, strict=True):
+                if record.is_void_at(seq):
+                    continue
                 if record.kind == "piece":
                     pieces.append(record.data)
                     continue
@@ -150,27 +161,39 @@ class Log:
                 pieces = []
             yield whole
 
-    async def _put(self, payload: bytes) -> None:
-        """Safe to repeat: the sequence admits one copy, and the stream says whose it holds."""
-        if self.failure is not None:
-            raise self.failure
-        asked_at, seq = time.monotonic(), self.last + 1
-        expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self.last)}
-        try:
-            ack = await self.cluster.js.publish(self._subject, payload, headers=expected)
-        except APIError as error:
-            if error.err_code != WRONG_LAST_SEQUENCE:
-                raise
-            record = await self._from_leader(seq)
-            if record is None and (await self.state()).first_seq <= self.last:
-                raise  # A new leader has yet to catch up.
-            if record is None or record.owner != self.owner:
-                raise self._deposed() from None
-        else:
-            if ack.seq != seq:
-                raise StoreError(f"{self.stream} stored message {seq} as {ack.seq}.")
-            self._confirmed_at = asked_at
-        self.last = seq
+    async def _put(self, kind: Kind, data: bytes) -> None:
+        """Safe to repeat: one record can count at a sequence, and the stream says whose it is."""
+        while self.failure is None:
+            asked_at, seq = time.monotonic(), self.last + 1
+            payload = msgspec.msgpack.encode(
+                Record(self.owner, kind, seq, self.base, self.files, data)
+            )
+            expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self.last)}
+            try:
+                ack = await self.cluster.js.publish(self._subject, payload, headers=expected)
+            except APIError as error:
+                if error.err_code != WRONG_LAST_SEQUENCE:
+                    raise
+            else:
+                if ack.seq == seq:
+                    self.last, self._confirmed_at = seq, asked_at
+                    return
+            found_at, record = await self._next_that_counts()
+            if record is not None and record.owner == self.owner:
+                self.last = found_at
+                return
+            if record is not None or (await self.state()).first_seq > self.last:
+                raise self._deposed()
+            if found_at == seq:
+                raise TimeoutError(f"{self.stream} is behind")  # As a new leader is for a moment.
+            self.last = found_at - 1
+        raise self.failure
+
+    async def _next_that_counts(self) -> tuple[int, Record | None]:
+        seq = self.last + 1
+        while (record := await self._from_leader(seq)) and record.is_void_at(seq):
+            seq += 1
+        return seq, record
 
     async def _from_leader(self, seq: int) -> Record | None:
         try:

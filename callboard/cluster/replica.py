@@ -17,7 +17,7 @@ from callboard.store.disk import Changes, Row
 TAIL_RECORDS: Final = 10_000
 TAIL_BYTES: Final = 64 * 2**20
 OLDEST_SNAPSHOT_S: Final = 3600
-REST_PER_SNAPSHOT_S: Final = 9  # So snapshots take at most a tenth of the time.
+REST_PER_SNAPSHOT_S: Final = 9  # So uploads take at most a tenth of the time.
 LOOK_EVERY_S: Final = 0.25
 
 
@@ -58,33 +58,36 @@ class Replica:
         """Take snapshots, which keep a takeover quick, and take deleted content out of NATS."""
         while True:
             await asyncio.sleep(LOOK_EVERY_S)
-            copy, base, began = self._copy, self._log.base, time.monotonic()
+            copy, base, now = self._copy, self._log.base, time.monotonic()
             if (
                 copy.through - base.through > TAIL_RECORDS
                 or copy.tail_bytes > max(TAIL_BYTES, base.size_bytes // 4)
-                or (copy.dropped_at is not None and began - copy.dropped_at >= erase_after_s)
+                or (copy.dropped_at is not None and now - copy.dropped_at >= erase_after_s)
                 or (copy.tail_bytes and time.time() - base.made_at > OLDEST_SNAPSHOT_S)
             ):
                 try:
-                    await self.snapshot()
+                    upload_s = await self.snapshot()
                 except StoreError as error:
                     logger.warning(
                         "Shard %d will try its snapshot again: %s", self._log.shard, error
                     )
                     await asyncio.sleep(5)
                 else:
-                    await asyncio.sleep((time.monotonic() - began) * REST_PER_SNAPSHOT_S)
+                    await asyncio.sleep(upload_s * REST_PER_SNAPSHOT_S)
 
-    async def snapshot(self) -> None:
-        copy = self._copy
+    async def snapshot(self) -> float:
+        """Return how many seconds the upload took."""
+        copy, began = self._copy, time.monotonic()
         # Cleared before `through` is read, so a deletion that it misses asks for another.
         dropped_at, size_bytes = copy.dropped_at, copy.tail_bytes
         copy.dropped_at, copy.tail_bytes = None, 0
         try:
             snapshot = Snapshot(self._log, copy.through)
             await snapshot.upload(copy.pages())
+            upload_s = time.monotonic() - began
             await snapshot.adopt()
         except BaseException:
             copy.dropped_at = dropped_at or copy.dropped_at
             copy.tail_bytes += size_bytes
             raise
+        return upload_s

@@ -103,7 +103,7 @@ class Campaign(Round):
             callboard.connect(self.nats.url, wait=60) as runtime,
             anyio.create_task_group() as tasks,
         ):
-            await self._spread()
+            await servers.evenly_spread(self.nats.url, 2, SHARDS)
             tasks.start_soon(load.call, runtime, CALLERS, stopping)
             for number in range(faults):
                 load.names = [f"{number}{letter}" for letter in "abc"]
@@ -117,19 +117,10 @@ class Campaign(Round):
                             probes.start_soon(_probe, runtime.workspace(name), f"probe{number}")
                     self.outages[fault.__name__].append(outage_s := time.monotonic() - began)
                     print(f"{number + 1:>4} {fault.__name__:<20}{outage_s:5.1f} s", flush=True)
-                await self._spread()
+                await servers.evenly_spread(self.nats.url, 2, SHARDS)
             stopping.set()
             tasks.cancel_scope.deadline = anyio.current_time() + 120
         assert not tasks.cancel_scope.cancelled_caught, "The runs did not finish."
-
-    async def _spread(self):
-        """Wait until both workers hold shards, so that the next fault strikes something."""
-        async with Address(self.nats.url).connected() as nats:
-            loads, heard = await nats.subscribe("callboard.load.*"), {}
-            with anyio.fail_after(60):
-                while list(heard.values()).count(b"%d" % (SHARDS // 2)) < 2:
-                    message = await loads.next_msg(60)
-                    heard[message.subject] = message.data
 
     async def _copy_shards(self):
         """From NATS alone, so that what only a worker's disk has counts as lost."""

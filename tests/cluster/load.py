@@ -8,6 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from callboard import Agent, Limits, NotFound, Text, Unconfirmed
+from callboard.cluster import replica
 from callboard.testing import FunctionModel, cast
 from callboard.testing import observations as seen
 from callboard.testing.witness import witnessed
@@ -61,6 +62,7 @@ async def _here(_request):
 
 
 def _app():
+    replica.TAIL_RECORDS = 300  # So that faults strike snapshots and trimming too.
     load = Load(Path(os.environ[FOLDER_VARIABLE]), [], None)
     probes = [Agent(name="probe", workspace=w, model=FunctionModel(_here)) for w in WORKSPACES]
     return cast.OPTIONS | {

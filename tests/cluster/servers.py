@@ -9,6 +9,10 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import anyio
+
+from callboard.cluster.address import Address
+
 ROOT = Path(__file__).parents[2]
 PROGRAM = shutil.which("nats-server", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
 
@@ -53,6 +57,16 @@ class Process:
 def worker(url, data, *arguments):
     argv = [sys.executable, "-m", "callboard", "worker", "--nats", url, "--data", data]
     return Process([*argv, *arguments], data.with_suffix(".log"))
+
+
+async def evenly_spread(url, workers, shards):
+    """Wait until each worker says that it holds its share."""
+    async with Address(url).connected() as nats:
+        loads, heard = await nats.subscribe("callboard.load.*"), {}
+        with anyio.fail_after(60):
+            while list(heard.values()).count(b"%d" % (shards // workers)) < workers:
+                message = await loads.next_msg(60)
+                heard[message.subject] = message.data
 
 
 class Nats:

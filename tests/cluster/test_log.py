@@ -134,6 +134,22 @@ async def test_a_batch_that_a_fence_cuts_short_is_left_out_whole(owning, cluster
         assert third.rows == {b"b": b"2"}
 
 
+async def test_the_fence_holds_on_a_server_that_lets_a_stale_write_through(
+    owning, cluster, monkeypatch
+):
+    publish = cluster.js.publish
+    monkeypatch.setattr(cluster.js, "publish", lambda *args, headers: publish(*args))
+    async with owning("old") as old, owning("new") as new:
+        with pytest.raises(Deposed):
+            await old.commit({b"stale": b"1"})
+        await new.log.confirm()
+        on_publish(monkeypatch, cluster, 3, lose_the_ack)
+        await new.commit({b"big": BIG})
+        await new.commit({b"a": b"1"})
+    async with owning("third") as third:
+        assert third.rows == {b"a": b"1", b"big": BIG}
+
+
 async def test_commits_during_a_snapshot_are_kept(owning):
     async with owning("old") as old:
         await old.commit({b"a%05d" % n: b"x" for n in range(9000)} | {b"big": BIG})
@@ -150,6 +166,26 @@ async def test_commits_during_a_snapshot_are_kept(owning):
         async with owning("new") as new:
             assert new.rows == old.rows
             assert len(new.rows) == 8002
+
+
+async def test_nothing_is_ever_purged_not_even_after_a_failed_upload(owning, cluster, monkeypatch):
+    purges = await cluster.nats.subscribe("$JS.API.STREAM.PURGE.>")
+    request = cluster.nats.request
+
+    async def no_room(subject, *args, **options):
+        if ".M." in subject:
+            raise nats.errors.TimeoutError
+        return await request(subject, *args, **options)
+
+    async with owning("one") as one:
+        await one.commit({b"big": BIG})
+        with monkeypatch.context() as patch, pytest.raises(StoreError, match="Cannot store"):
+            patch.setattr(cluster.nats, "request", no_room)
+            await one.replica.snapshot()
+        await one.replica.snapshot()
+    state = (await cluster.js.stream_info(f"OBJ_{cluster.bucket(0)}")).state
+    assert len(BIG) < state.bytes < 1.1 * len(BIG)
+    assert purges.pending_msgs == 0
 
 
 async def test_a_deposed_owners_snapshot_trims_nothing(owning):
