@@ -50,6 +50,8 @@ class Line:
     async def cluster(self) -> Cluster:
         if self._closed:
             raise Unreachable("The client is closed.")
+        if self._nats is not None and self._nats.is_closed:  # NATS has turned it away.
+            self._nats = self._cluster = None
         if self._cluster is None:
             async with self._connecting:
                 self._cluster = self._cluster or await self._run(self._find)

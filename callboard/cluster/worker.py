@@ -22,6 +22,7 @@ from callboard.cluster.log import Deposed
 from callboard.cluster.shard import Duties, Shard, folder_of
 from callboard.domain.errors import CallboardError
 from callboard.domain.limits import check_range
+from callboard.remote.errors import Unreachable
 from callboard.runtime import Runtime
 from callboard.server.capacity import ServerLimits
 
@@ -79,7 +80,13 @@ class Worker:
                 asyncio.create_task, (worker._beat(), worker._take(), worker._tidy())
             )
             try:
-                yield worker
+                with anyio.CancelScope() as block:
+                    for task in (beating, *others):  # None ends by itself unless it has failed.
+                        task.add_done_callback(lambda _: block.cancel())
+                    yield worker
+                for task in (beating, *others):
+                    if task.done():
+                        task.result()
             finally:
                 with anyio.CancelScope(shield=True):
                     for task in others:
@@ -97,6 +104,8 @@ class Worker:
         cluster = self.cluster
         queue = await cluster.js.pull_subscribe_bind(CONSUMER, cluster.leases)
         while True:
+            if cluster.nats.is_closed:  # It reconnects unless NATS has turned it away.
+                raise Unreachable(f"NATS has closed the connection: {cluster.nats.last_error}")
             if time.monotonic() < self._taking_from or self._load > self._lightest:
                 await asyncio.sleep(0.05)
                 continue

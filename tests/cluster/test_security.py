@@ -1,6 +1,8 @@
 """Credentials, TLS and URLs."""
 
+import json
 import secrets
+from base64 import urlsafe_b64encode
 
 import nkeys
 import pytest
@@ -55,6 +57,43 @@ async def test_an_nkey_lets_in(tmp_path):
     public = nkeys.from_seed(bytearray(seed)).public_key.decode()
     with nats(tmp_path, config=f"authorization {{ users: [{{nkey: {public}}}] }}") as server:
         assert await works(tmp_path, f"{server.url}?nkey={tmp_path}/seed")
+
+
+def key_of(prefix):
+    return nkeys.from_seed(bytearray(nkeys.encode_seed(secrets.token_bytes(32), prefix)))
+
+
+def jwt(issuer, subject, **claims):
+    def part(content):
+        return urlsafe_b64encode(content).rstrip(b"=")
+
+    names = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode()}
+    parts = {"typ": "JWT", "alg": "ed25519-nkey"}, names | {"nats": claims | {"version": 2}}
+    signed = b".".join(part(json.dumps(each).encode()) for each in parts)
+    return (signed + b"." + part(issuer.sign(signed))).decode()
+
+
+async def test_a_credentials_file_lets_in(tmp_path):
+    operator, user = key_of(nkeys.PREFIX_BYTE_OPERATOR), key_of(nkeys.PREFIX_BYTE_USER)
+    system, account = (key_of(nkeys.PREFIX_BYTE_ACCOUNT) for _ in range(2))
+    free = dict.fromkeys(["subs", "data", "payload"], -1)
+    limits = free | dict.fromkeys(["conn", "disk_storage", "streams", "consumer"], -1)
+    known = {
+        system.public_key.decode(): jwt(operator, system, type="account"),
+        account.public_key.decode(): jwt(operator, account, type="account", limits=limits),
+    }
+    config = (
+        f'operator: "{jwt(operator, operator, type="operator")}"\nresolver: MEMORY\n'
+        f"system_account: {system.public_key.decode()}\nresolver_preload: {json.dumps(known)}"
+    )
+    blocks = {"NATS USER JWT": jwt(account, user, type="user", **free)}
+    blocks["USER NKEY SEED"] = user.seed.decode()
+    (tmp_path / "creds").write_text(
+        "".join(f"-----BEGIN {k}-----\n{v}\n------END {k}------\n\n" for k, v in blocks.items())
+    )
+    with nats(tmp_path, config=config) as server:
+        assert await works(tmp_path, f"{server.url}?creds={tmp_path}/creds")
+        await refused(server.url, Unauthorized)
 
 
 async def test_tls_checks_both_sides(tmp_path):

@@ -1,6 +1,8 @@
 """Workers in this process, on a real server."""
 
 import random
+import subprocess
+import sys
 import time
 from contextlib import AsyncExitStack
 
@@ -207,6 +209,20 @@ async def test_files_follow_on_a_shared_volume_and_else_the_run_is_told(
                 told.append(sum(FILES_GONE in text for text in said(model.requests[-1])))
     assert told == ([0, 0, 0, 0] if shared else [0, 1, 1, 2])
     assert len(list(tmp_path.glob(f"{'volume' if shared else 'one'}/**/root/note"))) == 1
+
+
+async def test_a_worker_whose_connection_is_closed_for_good_ends(working):
+    with pytest.raises(Unreachable, match="closed the connection"), anyio.fail_after(10):
+        async with working(shards=1, holds=0) as worker:
+            await worker.cluster.nats.close()
+            await anyio.sleep_forever()
+
+
+def test_the_embedded_runtime_and_the_client_import_none_of_this():
+    source = "import sys; from callboard import Runtime, connect; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", source], text=True).split()
+    assert "callboard.runtime" in imported
+    assert not {"nats", "callboard.cluster"} & set(imported)
 
 
 async def test_a_cluster_keeps_the_plan_that_it_was_made_with(working, cluster):
