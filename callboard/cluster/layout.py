@@ -10,6 +10,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 from nats.aio.client import Client
+from nats.errors import ConnectionClosedError
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
@@ -151,7 +152,8 @@ async def patiently(attempt: Callable[[], Awaitable[T]], harmless: int | None = 
             code = error.err_code if isinstance(error, APIError) else None
             if code is not None and code == harmless:
                 return None  # type: ignore[return-value]
-            if code == NO_REPLICAS_ON_ONE_SERVER or anyio.current_time() > deadline:
+            final = code == NO_REPLICAS_ON_ONE_SERVER or isinstance(error, ConnectionClosedError)
+            if final or anyio.current_time() > deadline:
                 raise StoreError(f"JetStream is off, or refuses, or is silent: {error}") from error
         await anyio.sleep(0.1)
 

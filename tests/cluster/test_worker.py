@@ -213,7 +213,7 @@ async def test_files_follow_on_a_shared_volume_and_else_the_run_is_told(
 
 async def test_a_worker_whose_connection_is_closed_for_good_ends(working):
     with pytest.raises(Unreachable, match="closed the connection"), anyio.fail_after(10):
-        async with working(shards=1, holds=0) as worker:
+        async with working() as worker:
             await worker.cluster.nats.close()
             await anyio.sleep_forever()
 
