@@ -75,7 +75,6 @@ class Worker:
             wanted = {"shards": shards, "replicas": replicas, "lease_s": lease_s}
             worker = cls(await Cluster.found(nats, address.name, **wanted), duties)
             await nats.subscribe(worker.cluster.subject("load", "*"), cb=worker._hear_load)
-            await nats.subscribe(worker.cluster.subject("held", "*"), cb=worker._say_if_held)
             beating, *others = map(
                 asyncio.create_task, (worker._beat(), worker._take(), worker._tidy())
             )
@@ -131,7 +130,7 @@ class Worker:
             if await self._held_elsewhere(number):
                 delay_s = None
             elif not shard.leaving.is_set():
-                await shard.run()
+                await self._run(number, shard)
                 logger.info("Shard %d is handed on.", number)
         except Exception as error:  # noqa: BLE001
             cause = shard.log.failure or error
@@ -156,12 +155,18 @@ class Worker:
             return True
         return False
 
-    async def _say_if_held(self, message: Msg) -> None:
-        for number, (shard, _) in self._held.items():
-            asked = message.subject == self.cluster.subject("held", number)
-            if asked and shard.log.last and shard.log.failure is None:
+    async def _run(self, number: int, shard: Shard) -> None:
+        async def say_if_held(message: Msg) -> None:
+            if shard.log.last and shard.log.failure is None:
                 await message.respond(b"")
-                return
+
+        subject = self.cluster.subject("held", number)
+        subscription = await self.cluster.nats.subscribe(subject, cb=say_if_held)
+        try:
+            await shard.run()
+        finally:
+            with suppress(*OUTAGE):
+                await subscription.unsubscribe()
 
     async def _beat(self) -> None:
         while True:
