@@ -192,6 +192,10 @@ class Tool(Generic[P, R]):
         import traceback
 
         _log.info("The tool %s raised an exception.", self.spec.name, exc_info=error)
+        if isinstance(error, RuntimeError) and "no running event loop" in str(error):
+            advice = "It needs asyncio, and this runtime is on trio. Use anyio, or a plain def."
+            _log.error("The tool %s cannot work. %s", self.spec.name, advice)
+            return self._error(call, f"RuntimeError: {error}. {advice}")
         return self._error(call, "".join(traceback.format_exception_only(error)).strip())
 
     def _error(self, call: ToolCall, message: str) -> ToolResult:

@@ -126,7 +126,9 @@ class Server:
         """A page of another site may not call, not even by pointing its own name at this host."""
         host = (exchange.header(b"host") or "").lower()
         if _host_name(host) not in self._hosts:
-            raise Forbidden(f"This server is not called {host!r:.80}. Add it with --allow-host.")
+            raise Forbidden(
+                f"This server is not called {host!r:.80}. Add it with --allow-host, or Server(hosts=)."
+            )
         origin = exchange.header(b"origin")
         if origin not in (None, f"http://{host}", f"https://{host}", *self._origins):
             raise Forbidden(f"Pages of {origin!r:.80} may not call. Add it with --allow-origin.")

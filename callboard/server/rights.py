@@ -65,13 +65,13 @@ def shown(value: Any) -> Any:
 
 def _conversation(grant: Grant, workspace: Workspace, arguments: Arguments) -> None:
     shelf = workspace._catalog.named(arguments["name"])
-    if shelf is None or arguments["mode"] or arguments["members"]:
+    others = arguments["members"]
+    if shelf is None or arguments["mode"] or others is not None:
         require(grant, "member", "Creating or changing a conversation")
     if shelf is not None:
         info = shelf.info()
         _mode(grant, info, arguments["mode"])
-        members = {arguments["agent"] or info.agent, *arguments["members"]}
-        if arguments["members"] and members != set(info.members):
+        if others is not None and {arguments["agent"] or info.agent, *others} != set(info.members):
             require(grant, "operator", "Changing a conversation's members")
 
 

@@ -131,11 +131,13 @@ def test_arguments_that_act_as_the_owner_or_loosen_a_bound_are_refused(served, t
         ("member", "chat/set_mode", {"conversation": "a", "mode": "chat"}),
         ("member", "workspace/conversation", {"name": "a", "mode": "chat"}),
         ("member", "workspace/conversation", {"name": "a", "members": ["coder"]}),
+        ("member", "workspace/conversation", {"name": "a", "members": []}),
         ("viewer", "workspace/conversation", {"name": "b"}),
         ("viewer", "workspace/conversation", {"name": "a", "mode": "plan"}),
     ]:
         assert served.post(name, token(role), **arguments).status_code == 403, (name, arguments)
     assert served.call("workspace/conversations", workspace="acme") == [before]
+    served.call("workspace/conversation", token("viewer"), name="a")
     served.call("chat/send", token("member"), **hi, max_cost_cents=100)
     served.call("chat/set_mode", token("operator"), conversation="a", mode="chat")
 
