@@ -180,7 +180,7 @@ class RunGuard:
         seat = self._seat
         seat.journal.commit()
         with seat.journal.waiting(blocked=False):
-            raised = await seat.conversation.ask(Raise(question), None)
+            raised = await seat.ask(Raise(question))
         if raised is None:
             return None
         with seat.journal.waiting(blocked=True):
@@ -207,7 +207,7 @@ class RunGuard:
             reply = "deny"
         if reply is not None:
             try:
-                await self._seat.conversation.ask(Decide(approval.id, reply), None)
+                await self._seat.ask(Decide(approval.id, reply))
             except NotFound:
                 logger.debug("Approval %s was answered twice.", approval.id)
 

@@ -142,8 +142,7 @@ class HarnessSeat(RunSeat):
         return True
 
     async def may_finish(self) -> bool:
-        finished: bool = await self.conversation.ask(Finish(self.dispatch), None)
-        return finished
+        return await self.ask(Finish(self.dispatch))
 
     async def _change_mode(self, mode: Mode) -> None:
         self.kit = self._kit(mode)

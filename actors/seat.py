@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -27,7 +27,9 @@ from callboard.harness.context import Context
 from callboard.harness.kit import Kit
 from callboard.harness.trace import Trace
 from callboard.harness.turn import explain
-from callboard.supervision import Ref
+from callboard.supervision import ActorDied, Ask, Promise, Ref
+
+R = TypeVar("R")
 
 
 class RunSeat(ABC):
@@ -120,6 +122,13 @@ class RunSeat(ABC):
             return Ending("error", explain(self, error), "sandboxInfrastructure")
         except McpFailure as error:
             return Ending("error", explain(self, error), "unknown", "mcpServer")
+
+    async def ask(self, message: Ask[R]) -> R:
+        """Ask the conversation. If that has ended, this run is about to be cancelled."""
+        try:
+            return await self.conversation.ask(message, None)
+        except ActorDied:
+            return await Promise[R]()
 
     def vacate(self) -> Awaitable[None] | None:
         return self.host.close()

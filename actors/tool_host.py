@@ -97,7 +97,7 @@ class ToolHost:
             self._subagents = anyio.Semaphore(seat.dispatch.role.agent.max_subagents)
         with seat.journal.waiting(blocked=False):  # Each subagent has a watchdog of its own.
             async with self._subagents:
-                run_id = await seat.conversation.ask(Delegate(seat.dispatch, call_id, prompt), None)
+                run_id = await seat.ask(Delegate(seat.dispatch, call_id, prompt))
                 seat.journal.emit(Debug("subagent", run_id))
                 return await last_log(seat.journal.shelf, run_id)
 

@@ -127,7 +127,7 @@ class Server:
         host = (exchange.header(b"host") or "").lower()
         if _host_name(host) not in self._hosts:
             raise Forbidden(
-                f"This server is not called {host!r:.80}. Add it with --allow-host, or Server(hosts=)."
+                f"This server is not called {host!r:.80}. Use --allow-host or Server(hosts=)."
             )
         origin = exchange.header(b"origin")
         if origin not in (None, f"http://{host}", f"https://{host}", *self._origins):

@@ -275,3 +275,19 @@ async def test_an_idle_conversation_is_put_away_and_comes_back_whole(opened):
         assert (await runtime.tree()).children[-1].children == []
         await ask(chat, "Two")
     assert [item.text for item in model.requests[1].messages] == ["One", "Done.", "Two"]
+
+
+async def test_a_run_does_not_crash_on_asking_a_conversation_that_has_just_been_stopped(opened):
+    @tool(effects=["prPublish"])
+    async def publish() -> None: ...
+
+    async def before_tool(call, context):
+        if len(await chat.runs()) == 1:
+            opened.machine.crash("conversations", "Deliver")
+            with suppress(Unconfirmed):
+                await chat.send("More")
+
+    model = Script(call("publish"), "Done.")
+    async with opened(model, publish, before_tool=before_tool, approver=bool) as runtime:
+        chat = await runtime.conversation("c")
+        assert (await ask(chat)).attempt == 1
