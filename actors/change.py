@@ -12,11 +12,22 @@ from callboard.domain.conversation import Wake
 from callboard.domain.errand import Cause
 from callboard.domain.errors import Busy, Overloaded
 from callboard.domain.limits import check_name
+from callboard.domain.pipeline import overspent
 from callboard.domain.published import DomainEvent
 from callboard.domain.summons import Seat, Setting, Summons
+from callboard.domain.ticket import TicketRecord
 from callboard.store import rows
 from callboard.store.batch import Batch
-from callboard.store.board import OWED, SUMMONS, Board, Table, due_value
+from callboard.store.board import (
+    OWED,
+    PIPELINE_RUNS,
+    PLAN,
+    SUMMONS,
+    TICKETS,
+    Board,
+    Table,
+    due_value,
+)
 from callboard.store.catalog import Catalog
 from callboard.store.keys import WORKSPACES, digest, number
 from callboard.store.shelf import Shelf
@@ -140,12 +151,34 @@ class Change(Board):
             )
         self.batch.put(key, spent + 1)
 
+    def is_called_off(self, conversation: str) -> bool:
+        """Whether it is that of a ticket or of a pipeline run which someone has cancelled."""
+        if (ticket := self.ticket_in(conversation)) is not None:
+            return ticket.ticket.status == "cancelled"
+        kind, _, rest = conversation.partition(":")
+        flow = self.get(PIPELINE_RUNS, rest[:32]) if kind == "pipeline" else None
+        return flow is not None and flow.called_off
+
+    def ticket_in(self, conversation: str) -> TicketRecord | None:
+        kind, _, rest = conversation.partition(":")
+        return self.get(TICKETS, rest) if kind == "ticket" else None
+
+    def overspent(self, pipeline_run_id: str | None) -> str | None:
+        """Why that pipeline run may start nothing more, if it has spent its budget."""
+        if (record := self.get(PIPELINE_RUNS, pipeline_run_id or "")) is None:
+            return None
+        plan = self.read(self.plan_key(record.run.id), PLAN)
+        return None if plan is None else overspent(plan, record.run)
+
     # Wakes
 
-    def summon(self, seat: Seat, text: str, wake: Wake, setting: Setting) -> str:
+    def summon(
+        self, seat: Seat, text: str, wake: Wake, setting: Setting, cap_cents: float | None = None
+    ) -> str:
         """Owe the agent a run of its own. Return the errand's id."""
         assert wake.errand is not None
-        self._owe(WAKE, wake.errand.id, Summons(seat, wake.errand.cause, text, wake, setting))
+        summons = Summons(seat, wake.errand.cause, text, wake, setting, max_cost_cents=cap_cents)
+        self._owe(WAKE, wake.errand.id, summons)
         return wake.errand.id
 
     def is_owed(self, seat: Seat, errand_id: str) -> bool:

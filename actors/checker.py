@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from callboard.actors.change import Change, WorkReaction
 from callboard.domain import check as rules
-from callboard.domain.check import Check, Finding
+from callboard.domain.check import Check, CheckStatus, Finding
 from callboard.domain.conversation import Wake
+from callboard.domain.dispatch import RunRecord
 from callboard.domain.errand import Errand
 from callboard.domain.published import AgentRunCompleted, CheckCompleted, DomainEvent
 from callboard.domain.summons import Seat, Setting
@@ -45,7 +46,7 @@ class Checker(WorkReaction):
 
 def _begin(change: Change, shelf: Shelf, event: AgentRunCompleted, checker: str) -> None:
     record = shelf.run(event.run_id)
-    if record.compact:
+    if record.compact or _follows_review(shelf, record):
         return
     log = record.log
     check = Check(
@@ -56,8 +57,17 @@ def _begin(change: Change, shelf: Shelf, event: AgentRunCompleted, checker: str)
         ticket_id=log.ticket_id,
         started_at=change.now,
     )
+    cap_cents = _allowance(shelf, record)
+    if change.is_called_off(log.conversation):
+        refusal: str | None = rules.CALLED_OFF
+    else:
+        refusal = rules.CAP_SPENT if cap_cents == 0 else change.overspent(log.pipeline_run_id)
+    if refusal is not None:
+        _end(change, shelf, event, replace(check, summary=refusal), "failed")
+        return
     change.put(CHECKS, log.id, check, shelf)
-    errand = Errand(change.new_id(), change.stage.cause_of(event), "review", checks=log.id)
+    step = event.errand.step if event.errand else None
+    errand = Errand(change.new_id(), change.stage.cause_of(event), "review", step, log.id)
     chain = [log.id]
     while chain[-1] != record.chain_id:
         chain.append(shelf.run(chain[-1]).log.parent_run_id or record.chain_id)
@@ -66,9 +76,27 @@ def _begin(change: Change, shelf: Shelf, event: AgentRunCompleted, checker: str)
     change.summon(
         Seat(log.conversation, checker, shelf.id),
         rules.request(log, checker, events),
-        Wake("followUp", errand=errand),
+        Wake("followUp", pipeline_run_id=log.pipeline_run_id, errand=errand),
         Setting(metadata=asked.metadata if asked else {}),
+        cap_cents,
     )
+
+
+def _follows_review(shelf: Shelf, record: RunRecord) -> bool:
+    """Whether a review's mention led to this run. To check it would be to go round in a circle."""
+    while (message := shelf.message(record.message_seq)) and message.run_id is not None:
+        record = shelf.run(message.run_id)
+        if record.errand is not None and record.errand.checks is not None:
+            return True
+    return False
+
+
+def _allowance(shelf: Shelf, record: RunRecord) -> float | None:
+    """What is left of the message's cap. Agents that the reply woke have been given all of it."""
+    if record.allowance_nanocents is None:
+        return None
+    reply = next((m for m in shelf.messages(record.after_seq) if m.run_id == record.log.id), None)
+    return 0 if reply is not None and reply.to else record.share_cents(1)
 
 
 def _conclude(change: Change, shelf: Shelf, event: AgentRunCompleted, check_id: str) -> None:
@@ -77,11 +105,14 @@ def _conclude(change: Change, shelf: Shelf, event: AgentRunCompleted, check_id: 
     review = shelf.run(event.run_id).log
     handed = (review.output or {}).get("findings", ())
     findings = tuple(Finding(**add_finding.understood(each)) for each in handed)
-    status = rules.verdict(review.delivered, findings)
-    check = replace(
-        check, status=status, findings=findings, summary=review.summary, run_id=review.id
-    )
-    change.put(CHECKS, check.id, check)
+    check = replace(check, findings=findings, summary=review.summary, run_id=review.id)
+    _end(change, shelf, event, check, rules.verdict(review.delivered, findings))
+
+
+def _end(
+    change: Change, shelf: Shelf, event: AgentRunCompleted, check: Check, status: CheckStatus
+) -> None:
+    change.put(CHECKS, check.id, replace(check, status=status), shelf)
     change.publish(
         CheckCompleted,
         agent=check.agent,

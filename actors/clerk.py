@@ -17,7 +17,7 @@ from callboard.domain.ticket import Ticket, TicketRecord
 from callboard.harness.context import Context
 from callboard.harness.tool import ToolError
 from callboard.store import rows
-from callboard.store.board import FOLLOW_UPS, TICKETS
+from callboard.store.board import FOLLOW_UPS, PIPELINE_RUNS, TICKETS
 from callboard.store.shelf import Shelf
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Clerk:
         self._shelf = shelf
         self._log = record.log
         self._depth = record.depth
+        self._step = record.errand.step if record.errand else None
         self._made = shelf.keys.prefix + b"Wm"
         self._cause = record.errand.cause if record.errand else stage.touch(Cause(record.chain_id))
 
@@ -45,16 +46,23 @@ class Clerk:
         self, context: Context, title: str, description: str, assignee: str | None
     ) -> Ticket:
         def create(change: Change) -> str:
-            change.spend_wake(self._cause)
+            self._spend_wake(change)
+            parent_id = self._ticket_id(change)
+            flow = None if parent_id else change.get(PIPELINE_RUNS, self._log.pipeline_run_id or "")
             record = tickets.create(
                 change,
                 title,
                 description,
                 self._cause,
                 inherited(self._shelf, dict(context.metadata)),
-                parent_id=self._log.ticket_id,
+                parent_id=parent_id,
+                step=self._step,
                 created_by=self._log.agent,
+                pipeline_run_id=flow and flow.run.id,
             )
+            if flow is not None:
+                flow.tickets.append(record.ticket.id)
+                change.put(PIPELINE_RUNS, flow.run.id, flow)
             change.batch.put(self._made + bytes.fromhex(record.ticket.id), record.ticket.id)
             if assignee is not None:
                 self._assign(change, record, assignee)
@@ -67,7 +75,7 @@ class Clerk:
             record = change.get(TICKETS, ticket_id)
             if record is None or not self._reaches(change, record.ticket):
                 raise NotFound("You can delegate your ticket's children, and tickets made here.")
-            change.spend_wake(self._cause)
+            self._spend_wake(change)
             self._assign(change, record, assignee)
             return ticket_id
 
@@ -75,7 +83,7 @@ class Clerk:
 
     def tickets(self) -> list[Ticket]:
         change = Change(self._stage, self._log.workspace)
-        own = change.get(TICKETS, self._log.ticket_id or "")
+        own = change.get(TICKETS, self._ticket_id(change) or "")
         ids = [] if own is None else [own.ticket.id, *own.ticket.children]
         made = islice(change.store.scan(self._made, reverse=True), LISTED)
         ids += [rows.TEXT.decode(value) for _, value in made]
@@ -84,6 +92,7 @@ class Clerk:
 
     async def schedule(self, context: Context, text: str, when: Schedule) -> FollowUp:
         def schedule(change: Change) -> str:
+            self._refuse_if_called_off(change)
             if when.every_s is not None and when.every_s < SHORTEST_INTERVAL_S:
                 raise InvalidInput(f"every_s must be at least {SHORTEST_INTERVAL_S}.")
             if len(self.follow_ups()) >= MAX_SCHEDULED:
@@ -111,12 +120,27 @@ class Clerk:
         found = change.rows(FOLLOW_UPS, status="scheduled", conversation=self._log.conversation)
         return [record.follow_up for record in found if self._is_mine(record.follow_up)]
 
+    def _ticket_id(self, change: Change) -> str | None:
+        log = self._log
+        stopped = tickets.stopped_in(change, log.conversation, log.agent)
+        return log.ticket_id if stopped is None else stopped.ticket.id
+
+    def _refuse_if_called_off(self, change: Change) -> None:
+        if change.is_called_off(self._log.conversation):
+            raise InvalidInput("The work of this conversation has been cancelled.")
+
+    def _spend_wake(self, change: Change) -> None:
+        self._refuse_if_called_off(change)
+        if (refusal := change.overspent(self._log.pipeline_run_id)) is not None:
+            raise Overloaded(refusal)
+        change.spend_wake(self._cause)
+
     def _is_mine(self, follow_up: FollowUp) -> bool:
         log = self._log
         return (follow_up.conversation, follow_up.created_by) == (log.conversation, log.agent)
 
     def _reaches(self, change: Change, ticket: Ticket) -> bool:
-        if ticket.parent_id is not None and ticket.parent_id == self._log.ticket_id:
+        if ticket.parent_id is not None and ticket.parent_id == self._ticket_id(change):
             return True
         return change.read(self._made + bytes.fromhex(ticket.id), rows.TEXT) is not None
 

@@ -86,6 +86,9 @@ def cancel(change: Change, follow_up_id: str) -> FollowUp:
 
 def _fire(change: Change, shelf: Shelf, record: FollowUpRecord) -> None:
     follow_up, seat = record.follow_up, _seat(shelf, record)
+    if follow_up.created_by is not None and change.is_called_off(follow_up.conversation):
+        _put(change, shelf, record, None, status="cancelled")  # The cancel crossed with its making.
+        return
     fired = follow_up.fired
     # While its agent is busy, firings do not pile up behind it.
     if record.errand is None or not change.is_owed(seat, record.errand):

@@ -1,5 +1,6 @@
 """What the actors of tickets, pipelines and follow-ups share, across all their restarts."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ from callboard.store.store import Store
 
 # Set in a Python step or an errand's run, so that what its code starts is of the same chain.
 CAUSE: Final = ContextVar[Cause | None]("callboard_cause", default=None)
+LOG: Final = logging.getLogger("callboard.work")
 RELEASED: Final = "released"
 
 

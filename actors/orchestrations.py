@@ -20,7 +20,7 @@ from callboard.domain.published import (
 )
 from callboard.harness.builtin import propose_orchestration
 from callboard.store import rows
-from callboard.store.board import ORCHESTRATIONS
+from callboard.store.board import ORCHESTRATIONS, PLAN
 
 PIPELINE = "orchestration"
 
@@ -86,6 +86,10 @@ def approve(
     if found.status == "rejected":
         raise InvalidInput("That proposal has been rejected.")
     if found.status != "proposed":
+        plan = change.read(change.plan_key(found.pipeline_run_id or ""), PLAN)
+        if plan is not None and plan.cast and not cast.items() <= plan.cast.items():
+            shown = ", ".join(f"{role}={agent}" for role, agent in plan.cast.items())
+            raise InvalidInput(f"That proposal has been approved with another cast: {shown}.")
         return found
     shelf = change.owner(ORCHESTRATIONS, found.id)
     assert shelf is not None
@@ -115,7 +119,7 @@ def approve(
         StoredStep(id=name, needs=proposed[name].depends_on, ticket_id=ticket_id)
         for name, ticket_id in ids.items()
     )
-    plan = Plan(PipelineInfo(PIPELINE, steps, budget_cents=proposal.budget_cents), setting)
+    plan = Plan(PipelineInfo(PIPELINE, steps, budget_cents=proposal.budget_cents), setting, agents)
     Flow.start(change, run_id, plan, None, cause)
     change.batch.put(change.orchestration_key(run_id), found.id)
     found = replace(found, status="running", decided_by=by, tickets=ids, pipeline_run_id=run_id)

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from callboard.actors import tickets
+from callboard.actors.calling_off import call_off
 from callboard.actors.change import Change, WorkReaction
 from callboard.domain import pipeline as rules
 from callboard.domain.conversation import Wake
@@ -19,7 +20,7 @@ from callboard.domain.published import (
     TicketFinished,
 )
 from callboard.domain.summons import Seat
-from callboard.domain.text import clip, counted
+from callboard.domain.text import clip
 from callboard.store.board import ANY, PIPELINE_RUNS, PLAN, STEPS_DUE, TICKETS
 
 ERROR_CHARS = 1_000
@@ -106,10 +107,9 @@ class Flow:
         self.change.put(PIPELINE_RUNS, self.id, record)
 
     def attempt(self, step: StoredStep) -> None:
-        change, budget_cents = self.change, self.plan.pipeline.budget_cents
+        change = self.change
         self._disarm(step)
-        if 0 < budget_cents <= self.record.run.cost_cents:
-            error = f"The pipeline has spent its budget of {counted(budget_cents, 'cent')}."
+        if (error := rules.overspent(self.plan, self.record.run)) is not None:
             self._give_up(step, status="failed", error=error)
             return
         self.set(step, status="running", attempts=self.states[step.id].attempts + 1)
@@ -155,13 +155,24 @@ class Flow:
             self.record.resting.append(step.id)
 
     def cancel(self) -> None:
-        self.change.stage.touch(self.record.cause)
+        """What its steps set going may outlast a run that has ended, so that is ended too."""
+        change, record = self.change, self.record
+        change.stage.touch(record.cause)
+        record.called_off = True
+        handed_out = (step.ticket_id for step in self.steps.values() if step.ticket_id)
+        for ticket_id in (*record.tickets, *handed_out):
+            tickets.cancel(change, ticket_id, record.cause, quietly=True)
+        for conversation in self.conversations():
+            call_off(change, conversation, record.cause)
+        if record.run.status != "running":
+            change.put(PIPELINE_RUNS, self.id, record)
+            return
         for name, step in self.steps.items():
             if self.states[name].status in ("pending", "running"):
                 self._disarm(step)
                 if (errand_id := self.record.errands.pop(name, None)) is not None:
                     self.change.dismiss(self._seat(step), (errand_id,), self.record.cause)
-                self._give_up(step, quietly=True, status="cancelled")
+                self.set(step, status="cancelled")
         self.advance()
 
     def set(self, step: StoredStep, **fields: Any) -> None:
@@ -171,10 +182,10 @@ class Flow:
         seats = (self._seat(step) for step in self.steps.values() if step.agent is not None)
         return list(dict.fromkeys(seat.conversation for seat in seats))
 
-    def _give_up(self, step: StoredStep, *, quietly: bool = False, **fields: Any) -> None:
+    def _give_up(self, step: StoredStep, **fields: Any) -> None:
         self.set(step, **fields)
         if step.ticket_id is not None:
-            tickets.cancel(self.change, step.ticket_id, self.record.cause, quietly=quietly)
+            tickets.cancel(self.change, step.ticket_id, self.record.cause)
 
     def _seat(self, step: StoredStep) -> Seat:
         return Seat(f"pipeline:{self.id}:{step.conversation or step.id}", step.agent or "")

@@ -10,7 +10,7 @@ from anyio import CancelScope
 from callboard.actors.alarm import Alarm, Due, due_after
 from callboard.actors.calling import call_out
 from callboard.actors.change import Change
-from callboard.actors.office import CAUSE
+from callboard.actors.office import CAUSE, LOG
 from callboard.actors.pipelines import Flow
 from callboard.actors.promises import all_of
 from callboard.actors.run import WindDown
@@ -32,6 +32,7 @@ class StepRunner(Alarm):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._calls: dict[Due, tuple[CancelScope, Promise[None]]] = {}
+        self._undeclared: set[Due] = set()
 
     def receive(self, message: Any) -> object:
         if isinstance(message, WindDown):
@@ -69,6 +70,14 @@ class StepRunner(Alarm):
             change.submit()
         elif can_run(self.stage, due):
             self._calls[due] = self.start_task(partial(self._call, due, flow)), Promise()
+        elif due not in self._undeclared:
+            self._undeclared.add(due)
+            LOG.warning(
+                "The pipeline run %s waits for an open that declares %r with the Python step %r.",
+                flow.id,
+                flow.record.run.pipeline,
+                due.step,
+            )
 
     async def _call(self, due: Due, flow: Flow) -> None:
         stage, step, name = self.stage, flow.steps[due.step], flow.record.run.pipeline

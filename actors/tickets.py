@@ -5,11 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from callboard.actors.calling_off import call_off
 from callboard.actors.change import Change, WorkReaction
 from callboard.domain import ticket as rules
 from callboard.domain.conversation import Wake
 from callboard.domain.errand import Cause, Errand
-from callboard.domain.errors import InvalidInput
+from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.limits import MAX_MESSAGE_CHARS, check_name
 from callboard.domain.published import AgentRunCompleted, DomainEvent, TicketFinished
 from callboard.domain.runlog import WakeReason
@@ -17,6 +18,7 @@ from callboard.domain.summons import Seat, Setting
 from callboard.domain.text import scrub
 from callboard.domain.ticket import MAX_CHILDREN, MAX_DEPTH, Ticket, TicketRecord
 from callboard.store.board import TICKETS
+from callboard.store.catalog import Catalog
 
 
 class TicketKeeper(WorkReaction):
@@ -25,10 +27,17 @@ class TicketKeeper(WorkReaction):
     name = "tickets"
 
     def wants(self, event: DomainEvent) -> bool:
-        return type(event) is AgentRunCompleted and bool(event.ticket_id) and event.concludes
+        if type(event) is not AgentRunCompleted or not event.concludes:
+            return False
+        return bool(event.ticket_id) or (
+            event.errand is None and self._conversation(event).startswith("ticket:")
+        )
 
     def hear(self, change: Change, event: AgentRunCompleted) -> None:
-        record = change.get(TICKETS, event.ticket_id or "")
+        if event.ticket_id:
+            record = change.get(TICKETS, event.ticket_id)
+        else:
+            record = stopped_in(change, self._conversation(event), event.agent)
         if record is None or not _counts(record, event):
             return
         awaited = tuple(each for each in record.awaited if not _is_errand(event, each))
@@ -40,6 +49,24 @@ class TicketKeeper(WorkReaction):
             awaited = ()
         record = replace(record, awaited=awaited)
         _move(change, record, status=status, delivered=event.delivered, run_id=event.run_id)
+
+    def _conversation(self, event: AgentRunCompleted) -> str:
+        try:
+            return (
+                Catalog(self.stage.store, event.workspace).shelf(event.conversation_id).info().name
+            )
+        except NotFound:
+            return ""
+
+
+def stopped_in(change: Change, conversation: str, agent: str) -> TicketRecord | None:
+    """The ticket that a message to this agent takes up again, since a person stopped its run."""
+    if (record := change.ticket_in(conversation)) is None:
+        return None
+    ticket = record.ticket
+    return (
+        record if ticket.status == "open" and ticket.run_id and ticket.assignee == agent else None
+    )
 
 
 def create(
@@ -67,7 +94,7 @@ def create(
         if len(list(lineage(change, parent_id))) >= MAX_DEPTH:
             raise InvalidInput(f"Tickets can be nested at most {MAX_DEPTH} deep.")
         _put(change, parent, children=(*parent.ticket.children, ticket_id))
-        fields.setdefault("pipeline_run_id", parent.ticket.pipeline_run_id)
+        fields["pipeline_run_id"] = fields.get("pipeline_run_id") or parent.ticket.pipeline_run_id
         step = step or parent.step
         above = parent.setting
         setting = Setting(
@@ -115,12 +142,13 @@ def release(change: Change, record: TicketRecord, news: str) -> None:
 
 
 def cancel(change: Change, ticket_id: str, cause: Cause, *, quietly: bool = False) -> None:
-    """Cancel it and all below it, and stop their runs. Its parent is woken, unless `quietly`."""
+    """Cancel it and all below it, and end their work. Its parent is woken, unless `quietly`."""
     record = change.get(TICKETS, ticket_id)
     if record is None:
         return
     for child_id in record.ticket.children:
         cancel(change, child_id, cause, quietly=True)
+    call_off(change, record.ticket.conversation, cause)
     if not record.ticket.finished:
         change.dismiss(_seat(record), record.awaited, cause)
         _move(change, replace(record, awaited=()), quietly=quietly, status="cancelled")

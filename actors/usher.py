@@ -8,11 +8,11 @@ from msgspec import Struct
 from callboard.actors.change import Change
 from callboard.actors.conversation import Send, StopRuns
 from callboard.actors.conversations import TOUCHED, Create, Deliver
-from callboard.actors.office import RELEASED, Line
+from callboard.actors.office import LOG, RELEASED, Line
 from callboard.actors.stage import Stage
 from callboard.domain.conversation import ConversationInfo, Draft
-from callboard.domain.errors import Busy, CallboardError, NotFound
-from callboard.domain.summons import Summons
+from callboard.domain.errors import Busy, CallboardError, InvalidInput, NotFound
+from callboard.domain.summons import Seat, Summons
 from callboard.store import rows
 from callboard.store.board import OWED, SUMMONS, Board
 from callboard.store.catalog import Catalog
@@ -124,12 +124,21 @@ class Usher(Actor[Any]):
             else:
                 send = Send((summons.seat.agent,), _draft(summons), change.batch)
                 await stage.conversations.call(Deliver(shelf, send))
+                warn_if_held(stage, line.workspace, summons.seat)
         except Busy:
             self.upon(closed, Look((line,)))
             return False
         except NotFound:
             await stage.store.settled()  # Its conversation is being deleted.
         return True
+
+
+def warn_if_held(stage: Stage, workspace: str, seat: Seat) -> None:
+    """Nobody called for this run, so there is nobody to raise an error to."""
+    try:
+        stage.cast(workspace, seat.agent)
+    except (NotFound, InvalidInput) as error:
+        LOG.warning("The run of %r in %r cannot start. %s", seat.agent, seat.conversation, error)
 
 
 def owed_lines(stage: Stage) -> dict[Line, None]:
@@ -168,10 +177,18 @@ def _draft(summons: Summons) -> Draft:
     assert errand is not None
     metadata = summons.setting.metadata
     key = f"errand:{errand.id}"
-    return Draft(summons.text, None, key, metadata, wake=summons.wake, alone=True)
+    return Draft(
+        summons.text, None, key, metadata, (), summons.max_cost_cents, wake=summons.wake, alone=True
+    )
 
 
 def _stop(summons: Summons) -> StopRuns:
     return StopRuns(
-        lambda run: run.errand is not None and run.errand.id in summons.stops and not run.depth
+        lambda run: (
+            not run.depth
+            and (
+                run.chain_id in summons.stops
+                or (run.errand is not None and run.errand.id in summons.stops)
+            )
+        )
     )

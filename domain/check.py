@@ -16,6 +16,8 @@ from callboard.domain.text import clip
 CALL_CHARS: Final = 300
 LISTED_CALLS: Final = 50
 REPLY_CHARS: Final = 20_000
+CALLED_OFF: Final = "The work was cancelled before it was reviewed."
+CAP_SPENT: Final = "Nothing was left of the message's cost cap for a review."
 
 CheckStatus = Literal["pending", "passed", "objected", "failed"]
 
@@ -31,7 +33,7 @@ class Finding(Struct, frozen=True):
 class Check(Struct, frozen=True, kw_only=True):
     """Its `id` is that of the run under review, and `run_id` that of the checker's.
 
-    It has `objected` if a finding is major or worse, and `failed` if the checker did not finish.
+    It has `objected` if a finding is major or worse, and `failed` if no review was finished.
     """
 
     id: str

@@ -18,11 +18,12 @@ from callboard.domain.modes import Mode, check_mode
 from callboard.domain.published import AgentRunCompleted, DomainEvent, event_type
 from callboard.domain.repo import Repo
 from callboard.domain.summons import Setting
-from callboard.domain.text import clip, scrub
+from callboard.domain.text import clip, counted, scrub
 
 MAX_STEPS: Final = 500
 MAX_VALUE_BYTES: Final = 2**20
 MAX_RETRY_DELAY_S: Final = 3600
+TIMEOUT_S: Final = 600.0
 SHOWN_CHARS: Final = 400_000
 
 PipelineStatus = Literal["running", "completed", "failed", "cancelled"]
@@ -57,7 +58,7 @@ class StepTerms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     needs: Sequence[str] = ()
     retries: int = 0
     retry_delay_s: float = 1.0
-    timeout_s: float = 600.0
+    timeout_s: float = TIMEOUT_S
 
 
 class Step(StepTerms, frozen=True, kw_only=True):
@@ -77,6 +78,8 @@ class Step(StepTerms, frozen=True, kw_only=True):
             check_name("agent's name", self.agent)
             if not isinstance(self.prompt, str) or not self.prompt.strip():
                 raise InvalidInput(f"{what} needs a prompt for its agent.")
+            if self.timeout_s != TIMEOUT_S:
+                raise InvalidInput(f"{what} has an agent, and timeout_s is only for a function.")
             force_setattr(self, "prompt", scrub(self.prompt))
         elif not callable(self.function):
             raise InvalidInput(f"{what} has a function that cannot be called.")
@@ -165,10 +168,14 @@ class PipelineInfo(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """What a run was started with, and keeps to whatever is declared later."""
+    """What a run was started with, and keeps to whatever is declared later.
+
+    `cast` is the agent of each role, if the run is an orchestration's.
+    """
 
     pipeline: PipelineInfo
     setting: Setting
+    cast: dict[str, str] = {}
 
 
 class StepRun(Struct, frozen=True, kw_only=True):
@@ -203,7 +210,8 @@ class PipelineRecord(Struct, omit_defaults=True):
     """The run without its input and outputs, which are stored apart.
 
     Of a running step, `errands` has the wake that it waits for, or `due` when it is to be called,
-    or if it is `resting`, tried again. `nanocents` is by step.
+    or if it is `resting`, tried again. `nanocents` is by step. `tickets` are those that the
+    agents of its steps made. It is `called_off` once someone has cancelled it.
     """
 
     run: PipelineRun
@@ -212,6 +220,8 @@ class PipelineRecord(Struct, omit_defaults=True):
     due: dict[str, float] = {}
     resting: list[str] = []
     nanocents: dict[str, int] = {}
+    tickets: list[str] = []
+    called_off: bool = False
 
 
 def described(pipeline: Pipeline) -> PipelineInfo:
@@ -238,6 +248,12 @@ def outcome(steps: Mapping[str, StepRun]) -> PipelineStatus:
     if "pending" in seen or "running" in seen:
         return "running"
     return "failed" if "failed" in seen else "cancelled" if "cancelled" in seen else "completed"
+
+
+def overspent(plan: Plan, run: PipelineRun) -> str | None:
+    if 0 < (budget_cents := plan.pipeline.budget_cents) <= run.cost_cents:
+        return f"The pipeline has spent its budget of {counted(budget_cents, 'cent')}."
+    return None
 
 
 def retry_delay_s(step: StepTerms, attempts: int) -> float:

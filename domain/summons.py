@@ -28,7 +28,7 @@ class Seat(Struct, frozen=True, omit_defaults=True):
 
 
 class Summons(Struct, frozen=True, omit_defaults=True):
-    """It starts a run with `text`, or else it `stops` the runs of these errands."""
+    """It starts a run with `text`, or else it `stops` the runs of these errands or chains."""
 
     seat: Seat
     cause: Cause
@@ -36,3 +36,4 @@ class Summons(Struct, frozen=True, omit_defaults=True):
     wake: Wake = Wake()
     setting: Setting = Setting()
     stops: tuple[str, ...] = ()
+    max_cost_cents: float | None = None

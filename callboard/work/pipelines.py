@@ -62,11 +62,12 @@ class Pipelines(WorkspacePart):
         return _shown(board, run_id)
 
     async def cancel_pipeline_run(self, run_id: str) -> PipelineRun:
-        """Stop its running steps, and start no more. One that has ended stays as it is."""
+        """Stop its steps, and all that they set going. One that has ended keeps its status."""
 
         def cancel(change: Change) -> PipelineRun:
-            if (flow := Flow.running(change, run_id)) is not None:
-                flow.cancel()
+            record = change.need(PIPELINE_RUNS, run_id)
+            if (plan := change.read(change.plan_key(run_id), PLAN)) is not None:
+                Flow(change, record, plan).cancel()
             return _shown(change, run_id)
 
         return await self._transact(cancel)

@@ -66,7 +66,7 @@ class Proposals(WorkspacePart):
     ) -> Orchestration:
         """Turn the proposal into tickets and a pipeline run. Approving again changes nothing.
 
-        `cast` gives a role to an agent other than the one of its name.
+        `cast` gives a role to an agent other than the one of its name. It cannot be changed later.
         """
         if by is not None:
             check_name("author", by)

@@ -11,6 +11,7 @@ from callboard.actors.stage import Stage
 from callboard.actors.steps import can_run
 from callboard.actors.subscribers import cursor_key
 from callboard.actors.tree import REACTIONS
+from callboard.actors.triggers import cursors_of
 from callboard.actors.usher import conversation_of, is_wanted, owed_lines
 from callboard.domain.errors import NotFound
 from callboard.holds import Held, held
@@ -76,6 +77,7 @@ async def erase_work(stage: Stage, workspace: str) -> None:
         batch = change.batch
         batch.drop(change.prefix + b"W")
         batch.drop(OWED + change.prefix)
+        batch.drop(cursors_of(workspace))
         for due in due_by(stage, STEPS_DUE, None):
             if due.workspace == workspace:
                 batch.delete(due.key)

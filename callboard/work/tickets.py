@@ -7,9 +7,11 @@ from typing import Any
 
 from callboard.actors import tickets
 from callboard.actors.change import WORK, Change
+from callboard.actors.office import LOG
+from callboard.actors.usher import warn_if_held
 from callboard.domain.conversation import draft
 from callboard.domain.repo import Repo
-from callboard.domain.summons import Setting
+from callboard.domain.summons import Seat, Setting
 from callboard.domain.ticket import Ticket, TicketStatus
 from callboard.isolation.site import check_repos
 from callboard.store.board import TICKETS, Board
@@ -72,7 +74,7 @@ class Tickets(WorkspacePart):
         return await self._transact(assign)
 
     async def cancel_ticket(self, ticket_id: str) -> Ticket:
-        """Cancel it and the unfinished tickets below it, and stop their runs."""
+        """Cancel it and the unfinished tickets below it, and end their runs and follow-ups."""
 
         def cancel(change: Change) -> Ticket:
             tickets.cancel(
@@ -83,10 +85,25 @@ class Tickets(WorkspacePart):
         return await self._transact(cancel)
 
     async def wait_for_ticket(self, ticket_id: str) -> Ticket:
-        """Wait until it is finished, or open: nobody has it, or a person stopped its run."""
-        board = await self._board()
-        while (ticket := _shown(board, ticket_id)).status in ("inProgress", "waiting"):
-            await board.store.bells.wait((WORK, ticket_id))
+        """Wait until it is finished, or open: nobody has it, or a person stopped its run.
+
+        A warning is logged if it is open, or if a run that it waits for cannot start.
+        """
+        board, stage = await self._board(), self._stage
+        for each in tickets.family(Change(stage, self.name), board.need(TICKETS, ticket_id)):
+            if each.status == "inProgress":
+                warn_if_held(stage, self.name, Seat(each.conversation, each.assignee or ""))
+        while not (ticket := _shown(board, ticket_id)).finished:
+            if ticket.status != "open":
+                await board.store.bells.wait((WORK, ticket_id))
+            elif (shelf := self._catalog.named(ticket.conversation)) and shelf.busy():
+                await board.store.bells.wait(
+                    shelf.keys.open_runs
+                )  # It may have been told to go on.
+                await self._board()
+            elif (await self._board()).need(TICKETS, ticket_id).ticket.status == "open":
+                LOG.warning("The ticket %s is open: nobody is at work on it.", ticket_id)
+                break
         return ticket
 
     async def delete_ticket(self, ticket_id: str, *, force: bool = False) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from callboard import CheckCompleted, InvalidInput
+from callboard import CheckCompleted, InvalidInput, Usage
 from tests.support import Gate, Script, ask, call, echo, said, tool_names
 from tests.work_support import BROKEN, agent, published, stored_bytes
 
@@ -63,13 +63,13 @@ async def test_a_run_that_failed_or_was_stopped_is_not_checked(opened):
         assert await runtime.checks() == []
 
 
-async def test_a_checker_that_keeps_calling_the_agent_back_is_bounded(opened):
+async def test_a_checker_that_calls_the_agent_back_does_so_once(opened):
     async with opened(
         Script(), checker="ann", others=[agent("ann", Script("@coder again"))]
     ) as runtime:
         await ask(chat := await runtime.conversation("c", agent="coder"))
         await chat.idle()
-        assert len(await runtime.runs(agent="coder")) == 21
+        assert len(await runtime.runs(agent="coder")) == 2
 
 
 def test_an_agent_cannot_check_itself():
@@ -89,3 +89,22 @@ async def test_a_check_is_erased_with_its_conversation(opened):
         await runtime.idle()
         assert await runtime.checks() == []
         assert b"Private" not in stored_bytes(runtime)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cap_cents", "agents", "status"),
+    [
+        ("Done.", 15, ["coder", "ann"], "passed"),
+        ("Done.", 10, ["coder"], "failed"),
+        ("@bob look", 15, ["coder", "bob"], "failed"),
+    ],
+)
+async def test_a_review_keeps_to_what_is_left_of_the_cap(opened, reply, cap_cents, agents, status):
+    cost = Usage(cost_cents=10)
+    others = [agent("ann", Script(["@coder again", cost])), agent("bob", Script())]
+    async with opened(Script([reply, cost]), checker="ann", others=others) as runtime:
+        chat = await runtime.conversation("c", agent="coder")
+        await chat.send("Go", max_cost_cents=cap_cents)
+        await chat.idle()
+        assert [log.agent for log in await chat.runs()] == agents
+        assert [check.status for check in await runtime.checks()] == [status]

@@ -147,7 +147,7 @@ async def test_no_step_starts_once_the_budget_is_spent(opened):
     assert statuses(run) == {"a": "completed", "b": "failed"}
 
 
-async def test_a_killed_function_is_called_again_once_its_pipeline_is_declared(opened):
+async def test_a_killed_function_is_called_again_once_its_pipeline_is_declared(opened, caplog):
     program = """
     async def main():
         fatal = Step(id="b", function=lambda _: die(), needs=["a"])
@@ -160,6 +160,7 @@ async def test_a_killed_function_is_called_again_once_its_pipeline_is_declared(o
     async with opened() as runtime:
         await runtime.idle()
         [run] = await runtime.pipeline_runs(status="running")
+    assert "declares 'p' with the Python step 'b'" in caplog.text
     steps = (Step(id="a", function=print), Step(id="b", function=lambda step: step.outputs))
     async with opened(pipelines=[pipeline(*steps)]) as runtime:
         assert (await runtime.wait_for_pipeline_run(run.id)).steps["b"].output == {"a": 1}
@@ -267,3 +268,46 @@ async def test_a_pipeline_belongs_to_its_workspace(opened):
 def test_a_wrong_declaration_is_refused(make, message):
     with pytest.raises(InvalidInput, match=message):
         make()
+
+
+async def test_a_review_is_paid_for_by_the_pipeline(opened):
+    others = [agent("ann", Script(["Fine.", Usage(cost_cents=100)]))]
+    pipelines = [pipeline(ask_coder("a"))]
+    async with opened(Script(), checker="ann", others=others, pipelines=pipelines) as runtime:
+        run = await run_it(runtime)
+        await runtime.idle()
+        assert (await runtime.pipeline_run(run.id)).cost_cents == 100
+
+
+async def test_a_cancel_stops_the_reviews_and_tickets_that_a_step_led_to(opened):
+    working, reviewing = Gate(), Gate()
+    model = Script([call("create_ticket", title="Help", assignee="bob")], "Delegated.")
+    bob = Script([call("list_tickets"), Usage(cost_cents=7)], [working])
+    others = [agent("ann", Script([reviewing])), agent("bob", bob, tools=ticket_tools)]
+    options = {"checker": "ann", "others": others, "pipelines": [pipeline(ask_coder("a"))]}
+    async with opened(model, *ticket_tools, **options) as runtime:
+        run = await run_it(runtime)
+        await working.reached.wait()
+        await reviewing.reached.wait()
+        await runtime.cancel_pipeline_run(run.id)
+        await runtime.idle()
+        assert [each.status for each in await runtime.tickets()] == ["cancelled"]
+        assert [each.status for each in await runtime.checks()] == ["failed"]
+        assert (await runtime.pipeline_run(run.id)).cost_cents == 7
+
+
+async def test_a_trigger_catches_up_on_a_gap_and_not_on_what_came_before_it(opened):
+    step = Step(id="a", function=lambda step: step.input["ticket_id"])
+    declared = [pipeline(step, triggers=[Trigger("TicketFinished")])]
+    made = []
+    for pipelines in ([], declared, [], declared, declared):
+        async with opened(Script(), pipelines=pipelines) as runtime:
+            made.append((await runtime.create_ticket("Fix it", assignee="coder")).id)
+            await runtime.idle()
+            runs = [await runtime.pipeline_run(run.id) for run in await runtime.pipeline_runs()]
+    assert sorted(run.steps["a"].output for run in runs) == sorted(made[1:])
+
+
+def test_an_agent_step_refuses_a_timeout():
+    with pytest.raises(InvalidInput, match="only for a function"):
+        ask_coder("a", timeout_s=5)

@@ -56,6 +56,8 @@ async def test_an_approved_proposal_hands_out_its_tickets_in_order_and_ends(open
             await runtime.approve_orchestration(found.id)
         for _ in range(2):
             await runtime.approve_orchestration(found.id, cast={"tester": "bob"}, by="Kim")
+        with pytest.raises(InvalidInput, match="another cast"):
+            await runtime.approve_orchestration(found.id, cast={"tester": "ann"})
         ended = await runtime.wait_for_orchestration(found.id)
         assert [each.status for each in await runtime.tickets()] == ["completed"] * 3
         assert [log.wake_reason for log in await runtime.runs(agent="lead")] == [

@@ -9,6 +9,7 @@ from callboard import (
     Rule,
     TicketFinished,
     blocking,
+    follow_up_tools,
     ticket_tools,
 )
 from tests.support import (
@@ -285,3 +286,34 @@ def test_the_blocking_runtime_has_tickets(tmp_path):
     with blocking.Runtime.open(tmp_path / "data", agents=[agent("ann", Script())]) as runtime:
         ticket = runtime.create_ticket("Fix it", assignee="ann")
         assert runtime.wait_for_ticket(ticket.id).delivered
+
+
+async def test_a_cancel_ends_the_follow_ups_of_the_tickets_agent(opened):
+    gate = Gate()
+    model = Script([call("schedule_follow_up", text="Poll", every_s=60)], [gate])
+    async with opened(model, *follow_up_tools) as runtime:
+        ticket = await runtime.create_ticket("Watch it", assignee="coder")
+        await gate.reached.wait()
+        await runtime.cancel_ticket(ticket.id)
+        assert [each.status for each in await runtime.follow_ups()] == ["cancelled"]
+
+
+async def test_an_agent_that_is_stopped_and_told_to_go_on_completes_its_ticket(opened, caplog):
+    gate = Gate()
+    async with opened(Script([gate], "Mended.")) as runtime:
+        ticket = await runtime.create_ticket("Fix it", assignee="coder")
+        await gate.reached.wait()
+        await (chat := await runtime.conversation(ticket.conversation)).stop()
+        assert (await runtime.wait_for_ticket(ticket.id)).status == "open"
+        assert "nobody is at work on it" in caplog.text
+        await chat.send("Go on.")
+        done = await runtime.wait_for_ticket(ticket.id)
+    assert (done.status, done.summary) == ("completed", "Mended.")
+
+
+async def test_a_wake_that_cannot_start_is_logged_with_the_reason(opened, caplog):
+    others = [agent("ann", "anthropic:claude-sonnet-4-5")]
+    async with opened(others=others, env={"ANTHROPIC_API_KEY": ""}) as runtime:
+        await runtime.create_ticket("Fix it", assignee="ann")
+        [(_, why)] = await runtime.idle()
+    assert f"cannot start. {why}" in caplog.text

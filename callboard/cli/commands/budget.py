@@ -9,6 +9,7 @@ from callboard.cli.options import url_option
 from callboard.cli.served import server_for
 from callboard.cli.work import Place, looking
 from callboard.domain.budget import Budget, check_month, month_of
+from callboard.domain.errors import NotFound
 from callboard.store.standing import stored_budgets
 
 
@@ -28,6 +29,13 @@ def command(place: Place, agents: tuple[str, ...], month: str | None) -> None:
     else:
         with place.board() as board:
             found = stored_budgets(board.catalog, month)
+    known = [each.agent for each in found]
+    for name in agents:
+        if name not in known:
+            raise NotFound(
+                f"Workspace {place.workspace!r} has no budget for {name!r:.80} in {month}. "
+                f"It has one for: {', '.join(known) or 'nobody'}."
+            )
     wanted = [each for each in found if not agents or each.agent in agents]
     place.table(wanted, "AGENT MONTH SPENT CAP STATUS INCIDENTS", _cells, len(wanted))
 

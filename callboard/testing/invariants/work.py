@@ -88,7 +88,8 @@ def pipelines_end_once_and_add_up(evidence: Evidence) -> Iterator[str]:
         plan = board.read(board.plan_key(run.id), tables.PLAN)
         for step in plan.pipeline.steps if plan else ():
             state, key = run.steps[step.id], f"{run.id}:{step.id}"
-            tries = sum(e.concludes and e.errand.step == step.id for e in closed)
+            own = [e for e in closed if not e.errand.checks and not e.ticket_id]
+            tries = sum(e.concludes and e.errand.step == step.id for e in own)
             if state.attempts and any(run.steps[each].status != "completed" for each in step.needs):
                 yield f"The step {key} started before all that it needs had completed."
             if step.agent and (
@@ -132,6 +133,10 @@ def each_finished_run_is_checked_once(evidence: Evidence) -> Iterator[str]:
     verdicts = Counter(each.run_id for each in _events(evidence, CheckCompleted))
     for log in (run.log for run in evidence.runs.values()):
         due = log.agent in checked and log.stop_reason == "finished" and log.mode != "review"
+        check = _board(evidence).get(tables.CHECKS, log.id)
+        unreviewed = check is not None and check.status == "failed" and check.run_id is None
+        if unreviewed and due and not reviews[log.id] and verdicts[log.id] <= 1:
+            continue  # Its work was cancelled, or its money was spent.
         if not reviews[log.id] == verdicts[log.id] == due:
             yield f"Run {log.id} had {reviews[log.id]} reviews and {verdicts[log.id]} verdicts."
 

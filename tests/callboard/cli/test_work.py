@@ -77,6 +77,7 @@ def test_a_ticket_is_worked_and_checked_and_its_overspend_starts_a_pipeline(cli,
         "alarm"
     ]
     assert [check["status"] for check in team("checks")] == ["passed"]
+    assert "no budget for 'anne'" in cli("budget", "anne").stderr
     ann = cli("budget", "ann").stdout.splitlines()[1].split()
     assert ann[2:6] == ["$0.0300", "$0.0200", "paused", "warning"]
     assert [(each["agent"], each["status"]) for each in team("presence")] == [
@@ -96,7 +97,7 @@ def test_work_fires_a_follow_up_that_has_come_due(cli, team):
     [added] = team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
     time.sleep(max(datetime.fromisoformat(added["due_at"]).timestamp() - time.time(), 0))
     assert "To do them: callboard work" in cli("resume").stderr
-    team("work", *SETUP)
+    assert "1 run ended, 1 delivered" in cli("work", *SETUP).stderr
     assert [each["status"] for each in team("follow-ups", "list")] == ["done"]
 
 
