@@ -54,8 +54,9 @@ class Address:
         client, errors = Client(), list[Exception]()
 
         async def heard(error: Exception) -> None:
-            errors[:] = [error]
-            if "violation" in str(error).lower():
+            if not any(map(_is_refusal, errors)):  # A reset that follows one would hide it.
+                errors[:] = [error]
+            if client.is_connected and "violation" in str(error).lower():
                 logger.error("NATS refused something: %s", error)
 
         try:
@@ -70,9 +71,9 @@ class Address:
                     **self._security(),
                 )
             except OUTAGE as error:
-                cause = str(errors[0] if errors else error) or "no answer"
-                kind = Unauthorized if "authoriz" in cause.lower() else Unreachable
-                raise kind(f"Cannot connect to {self}: {cause}") from None
+                cause = errors[0] if errors and not _is_refusal(error) else error
+                kind = Unauthorized if _is_refusal(cause) else Unreachable
+                raise kind(f"Cannot connect to {self}: {str(cause) or 'no answer'}") from None
             client.options["max_reconnect_attempts"] = -1
             yield client
         finally:
@@ -101,6 +102,10 @@ class Address:
             except ssl.SSLError as error:
                 raise InvalidInput(f"Cannot load the URL's ca, cert or key: {error}") from None
         return found
+
+
+def _is_refusal(error: Exception) -> bool:
+    return "authorization" in str(error).lower()
 
 
 def _host(text: str) -> str:

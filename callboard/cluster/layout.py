@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 WRONG_LAST_SEQUENCE: Final = 10071
 NAME_IN_USE: Final = 10058
+NO_STREAM: Final = 10059
 NO_REPLICAS_ON_ONE_SERVER: Final = 10074
 CONSUMER: Final = "workers"
 REQUEST_TIMEOUT_S: Final = 1.0
@@ -85,12 +86,13 @@ class Cluster:
 
     @classmethod
     async def find(cls, nats: Client, name: str) -> Self:
+        ask = partial(nats.jetstream(timeout=REQUEST_TIMEOUT_S).stream_info, f"{name}-leases")
         try:
-            info = await nats.jetstream(timeout=REQUEST_TIMEOUT_S).stream_info(f"{name}-leases")
-        except NotFoundError:
-            raise Unreachable(f"NATS has no cluster called {name}. Start a worker.") from None
-        except OUTAGE as error:
-            raise Unreachable(f"JetStream does not answer: {error}") from None
+            info = await patiently(ask, NO_STREAM)
+        except StoreError as error:
+            raise Unreachable(str(error)) from None
+        if info is None:
+            raise Unreachable(f"NATS has no cluster called {name}. Start a worker.")
         return cls(nats, name, _plan_in(info))
 
     def subject(self, kind: str, which: object) -> str:
