@@ -282,12 +282,14 @@ async def test_a_run_does_not_crash_on_asking_a_conversation_that_has_just_been_
     async def publish() -> None: ...
 
     async def before_tool(call, context):
-        if len(await chat.runs()) == 1:
-            opened.machine.crash("conversations", "Deliver")
-            with suppress(Unconfirmed):
-                await chat.send("More")
+        await gate()
 
-    model = Script(call("publish"), "Done.")
+    gate, model = Gate(), Script(call("publish"), "Done.")
     async with opened(model, publish, before_tool=before_tool, approver=bool) as runtime:
         chat = await runtime.conversation("c")
-        assert (await ask(chat)).attempt == 1
+        run = await chat.send("Go")
+        await gate.reached.wait()
+        opened.machine.crash("conversations", "Deliver")
+        gate.open()  # The run is already woken when the crash stops its conversation.
+        await chat.idle()
+        assert (await run.wait()).attempt == 1
