@@ -70,6 +70,7 @@ class Writer(Threaded):
                 self._store.committed(group)
         except StoreError as error:
             reason = error
+            raise  # A close that could not write must not look clean.
         finally:
             self._reject(reason)
             await super().stopped(reason)

@@ -152,3 +152,15 @@ def test_a_close_does_not_wait_for_a_paused_run_once_its_tool_has_ended():
 
     evidence = play("slow", then=close_while_paused)
     assert evidence.all(seen.Closed)[0].at - evidence.all(seen.ToolEnded)[0].at < 1
+
+
+def test_a_commit_that_fails_during_a_close_is_reported():
+    async def close_behind_a_slow_commit(client):
+        await client.chat("a").send("m1: look", key="k")
+        await client.sleep(2)
+        await client.reopen()
+
+    faults = [f.SlowCommit(100, nth=3), f.DiskFull(0.01, nth=4)]
+    outcome = Simulation(workload=close_behind_a_slow_commit).run(0, faults)
+    outcome.check()
+    assert "root/writer" in [each.actor for each in outcome.evidence.all(seen.Crashed)]
