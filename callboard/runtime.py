@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import anyio
 
@@ -53,6 +53,8 @@ from callboard.workspace import Workspace
 
 if TYPE_CHECKING:
     from callboard.harness.recall import Embedder
+
+CLOSING_TRIES: Final = 4
 
 
 class Runtime(Workspace, Subscriptions):
@@ -188,18 +190,28 @@ class Runtime(Workspace, Subscriptions):
         stage.closing = True
         grace_ends = anyio.current_time() + stage.limits.shutdown_grace_s
         # If the store has failed, the next open recovers the runs as it would after a crash.
-        with suppress(CallboardError), anyio.move_on_after(stage.limits.shutdown_grace_s + 15):
-            await self._link.ask(WindDown())
-            with anyio.CancelScope(deadline=grace_ends):
-                await self._link.ask(WindDown(), stage.reactions[StepRunner.name])
-            await stage.store.settled()
-            while await heard(stage) < stage.store.last_number(OUTBOX):
-                pass
-            # So that what the next open declares does not react to what this one has seen.
-            marks = [stage.reactions[kind.name].call(Mark()) for kind in REACTIONS]
-            with suppress(ActorError):
-                await all_of(marks)
-            await stage.store.settled()
+        with suppress(CallboardError):
+            for _ in range(CLOSING_TRIES):
+                with anyio.move_on_after(stage.limits.shutdown_grace_s + 15):
+                    await self._finish_work(grace_ends)
+                    return
+                if stage.store.settled().settled:
+                    return
+                await stage.store.settled()  # A slow disk is no reason to give up on the runs.
+
+    async def _finish_work(self, grace_ends: float) -> None:
+        stage = self._stage
+        await self._link.ask(WindDown())
+        with anyio.CancelScope(deadline=grace_ends):
+            await self._link.ask(WindDown(), stage.reactions[StepRunner.name])
+        await stage.store.settled()
+        while await heard(stage) < stage.store.last_number(OUTBOX):
+            pass
+        # So that what the next open declares does not react to what this one has seen.
+        marks = [stage.reactions[kind.name].call(Mark()) for kind in REACTIONS]
+        with suppress(ActorError):
+            await all_of(marks)
+        await stage.store.settled()
 
 
 def _embedder(recall: bool | str | os.PathLike[str]) -> "Embedder":

@@ -1,5 +1,7 @@
 """Faults placed by hand, among them those with which the simulator once found a bug."""
 
+from functools import partial
+
 import pytest
 
 from callboard.testing import Simulation
@@ -164,3 +166,17 @@ def test_a_commit_that_fails_during_a_close_is_reported():
     outcome = Simulation(workload=close_behind_a_slow_commit).run(0, faults)
     outcome.check()
     assert "root/writer" in [each.actor for each in outcome.evidence.all(seen.Crashed)]
+
+
+@pytest.mark.parametrize("nth", range(2, 7))
+def test_a_close_behind_a_slow_commit_loses_no_run(nth):
+    async def close_soon(client):
+        chat = client.chat("a")
+        for number in (1, 2):
+            client.spawn(partial(chat.send, f"m{number}: look", key=str(number)))
+            await client.sleep(0.5)
+        await client.reopen()
+
+    outcome = Simulation(workload=close_soon).run(0, [f.SlowCommit(100, nth=nth)])
+    outcome.check()
+    assert "crash" not in endings(outcome.evidence)
