@@ -45,7 +45,7 @@ class Roster:
             if stored is None:
                 raise NotFound(
                     f"There is no agent {name!r:.80} in workspace {workspace!r}. "
-                    "Declare it with Runtime.open(agents=...)."
+                    "Declare it with Runtime.open(agents=...), giving that workspace, or put_agent."
                 )
             for model in filter(None, (stored.model, stored.fallback_model)):
                 if ":" not in model and model not in self._models and stored.adapter == "harness":

@@ -97,7 +97,7 @@ nats_option = partial(
 _PLAN_OPTIONS = (
     click.option("--shards", type=int, help="For a new cluster. By default, 16."),
     click.option(
-        "--replicas", type=int, help="For a new cluster. By default, 3, or 1 of 1 server."
+        "--replicas", type=int, help="For a new cluster. 3 by default, or 1 on a lone server."
     ),
     click.option(
         "--lease", "lease_s", type=float, help="For a new cluster. By default, 4 seconds."

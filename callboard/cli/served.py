@@ -78,6 +78,8 @@ class Served:
 def server_for(data: Path) -> Served | None:
     context = click.get_current_context(silent=True)
     if context is not None and (url := context.meta.get(URL_KEY)) is not None:
+        if url.lower().startswith(("nats://", "tls://")):
+            raise InvalidInput("--url takes a server. For a cluster, run `callboard serve --nats`.")
         if not (token := os.environ.get("CALLBOARD_TOKEN")):
             raise InvalidInput("--url needs a token in CALLBOARD_TOKEN.")
         return Served(url, token, here=False)

@@ -154,9 +154,13 @@ async def patiently(attempt: Callable[[], Awaitable[T]], harmless: int | None = 
             code = error.err_code if isinstance(error, APIError) else None
             if code is not None and code == harmless:
                 return None  # type: ignore[return-value]
-            final = code == NO_REPLICAS_ON_ONE_SERVER or isinstance(error, ConnectionClosedError)
-            if final or anyio.current_time() > deadline:
-                raise StoreError(f"JetStream is off, or refuses, or is silent: {error}") from error
+            if code == NO_REPLICAS_ON_ONE_SERVER:
+                raise StoreError(f"A lone NATS server takes --replicas 1: {error}") from error
+            if isinstance(error, ConnectionClosedError) or anyio.current_time() > deadline:
+                raise StoreError(
+                    f"JetStream is off, or refuses, or is silent: {error}. "
+                    "Was nats-server started with -js?"
+                ) from error
         await anyio.sleep(0.1)
 
 

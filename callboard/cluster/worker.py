@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -17,7 +18,7 @@ from nats.aio.msg import Msg
 from callboard.cluster import copy
 from callboard.cluster.address import OUTAGE, Address, logger
 from callboard.cluster.desk import Room
-from callboard.cluster.layout import CONSUMER, Cluster
+from callboard.cluster.layout import CONSUMER, NO_STREAM, Cluster
 from callboard.cluster.log import Deposed
 from callboard.cluster.shard import Duties, Shard, folder_of
 from callboard.domain.errors import CallboardError
@@ -25,10 +26,12 @@ from callboard.domain.limits import check_range
 from callboard.remote.errors import Unreachable
 from callboard.runtime import Runtime
 from callboard.server.capacity import ServerLimits
+from callboard.store.lock import DirectoryLock
 
 PULL_S: Final = 0.3
 HOLDER_TIMEOUT_S: Final = 0.5
 KEEP_COPIES_S: Final = 60.0
+MISSING_CHECKS: Final = 5
 
 
 class Worker:
@@ -70,13 +73,14 @@ class Worker:
         address, room = Address(url), Room(server_limits or ServerLimits())
         for name in ("agents", "tools", "models", "pipelines", "budget_policies"):
             options[name] = list(options.get(name, ()))  # Each shard reads them again.
-        duties = Duties(_path(data), _path(files or data), options, on_open, erase_after_s, room)
-        async with address.connected() as nats:
+        async with _own_folder(_path(data)) as folder, address.connected() as nats:
+            duties = Duties(folder, _path(files or data), options, on_open, erase_after_s, room)
             wanted = {"shards": shards, "replicas": replicas, "lease_s": lease_s}
             worker = cls(await Cluster.found(nats, address.name, **wanted), duties)
             await nats.subscribe(worker.cluster.subject("load", "*"), cb=worker._hear_load)
             beating, *others = map(
-                asyncio.create_task, (worker._beat(), worker._take(), worker._tidy())
+                asyncio.create_task,
+                (worker._beat(), worker._take(), worker._tidy(), worker._watch()),
             )
             try:
                 with anyio.CancelScope() as block:
@@ -220,6 +224,21 @@ class Worker:
                     except (OSError, CallboardError) as error:
                         logger.warning("Cannot remove the old copy in %s: %s", folder, error)
 
+    async def _watch(self) -> None:
+        """End the worker if NATS has lost the cluster. During an election it may say so wrongly."""
+        cluster, missing = self.cluster, 0
+        while missing < MISSING_CHECKS:
+            await asyncio.sleep(cluster.plan.lease_s)
+            try:
+                await cluster.js.stream_info(cluster.leases)
+                missing = 0
+            except OUTAGE as error:
+                missing += getattr(error, "err_code", None) == NO_STREAM
+        raise Unreachable(
+            f"NATS no longer has the streams of {cluster.name}. Restore its store. "
+            f"This worker's copies of its shards are in {self._duties.data}."
+        )
+
     async def _drain(self) -> None:
         self._taking_from = float("inf")
         await self._tell_load()
@@ -227,6 +246,20 @@ class Worker:
             shard.leaving.set()
         if self._tenures:
             await asyncio.wait(self._tenures)
+
+
+@asynccontextmanager
+async def _own_folder(data: Path) -> AsyncIterator[Path]:
+    """Workers that shared their copies could not take over from one that is frozen."""
+    for number in count(1):
+        folder = data if number == 1 else data / f"worker-{number}"
+        lock = DirectoryLock(folder)
+        try:
+            if lock.try_acquire():
+                yield folder
+                return
+        finally:
+            lock.release()
 
 
 def _path(path: str | os.PathLike[str]) -> Path:

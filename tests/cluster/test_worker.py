@@ -233,3 +233,16 @@ async def test_a_cluster_keeps_the_plan_that_it_was_made_with(working, cluster):
 
 def test_a_workspace_has_the_same_shard_in_every_release():
     assert [Plan(shards=16).shard_of(name) for name in ("default", "acme", "é")] == [6, 12, 8]
+
+
+async def test_workers_that_share_a_data_directory_keep_their_copies_apart(working, tmp_path):
+    async with working(shards=2), working(shards=2, holds=1) as second:
+        (number,) = second.shards
+        assert folder_of(tmp_path / "one" / "worker-2", second.cluster, number).is_dir()
+
+
+async def test_a_worker_ends_when_nats_has_lost_the_cluster(working):
+    with pytest.raises(Unreachable, match="no longer has the streams"):
+        async with working(lease_s=1) as worker:
+            await worker.cluster.js.delete_stream(worker.cluster.leases)
+            await anyio.sleep(30)

@@ -55,5 +55,7 @@ async def _work(url: str, data: Path, opening: dict[str, Any], more: dict[str, A
         async with Worker.open(url, data, **opening, **more) as worker:
             plan = worker.cluster.plan
             logger.info("Joined %s. Shards: %d.", worker.cluster.name, plan.shards)
+            if not any(opening.get(name) for name in ("agents", "tools", "models")):
+                logger.warning("With no --app or --config, it can run only stored agents.")
             await anext(signals)
             logger.info("Handing on. A tool that is running may finish first.")
