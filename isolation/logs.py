@@ -7,6 +7,7 @@ from typing import Final
 
 # A logger's filters do not see the records of the loggers below it, so each is named.
 LOGGERS: Final = (
+    "callboard.cluster",
     "callboard.guardrails",
     "callboard.recall",
     "callboard.server",

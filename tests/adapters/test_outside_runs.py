@@ -266,7 +266,7 @@ async def test_an_approval_for_once_does_not_cover_the_same_call_again(host):
         remove = ["bash", "rm -f x; echo Gone"]
         events = await events_of(await (await chat_of(runtime)).send(do(remove, remove)))
     allowed, denied = of_type(events, "toolResult")
-    assert allowed.content == "Gone\n" and "A person denied it" in denied.content
+    assert allowed.content == "Gone\n" and "The approver denied it" in denied.content
 
 
 async def test_a_changed_call_is_denied_where_the_program_would_run_the_original(host):
