@@ -54,7 +54,7 @@ from callboard.workspace import Workspace
 if TYPE_CHECKING:
     from callboard.harness.recall import Embedder
 
-CLOSING_TRIES: Final = 4
+CLOSING_TRIES: Final = 8
 
 
 class Runtime(Workspace, Subscriptions):
@@ -196,8 +196,7 @@ class Runtime(Workspace, Subscriptions):
                     await self._finish_work(grace_ends)
                     return
                 if stage.store.settled().settled:
-                    return
-                await stage.store.settled()  # A slow disk is no reason to give up on the runs.
+                    return  # Only a slow disk is a reason to wait longer.
 
     async def _finish_work(self, grace_ends: float) -> None:
         stage = self._stage
