@@ -64,6 +64,9 @@ class Process(Machine):
                 if not (self.dead or self._ending.is_set()):
                     self.runtime = runtime
                     world.opened()
+                elif not (self.dead or self.actors.ended.settled):
+                    # A close that was wanted during the open can only be asked for now.
+                    world.record(Closing(world.limits.shutdown_grace_s))
                 await self._ending.wait()
         except Exception as error:
             if not (self.dead or _injected(error) or _injected(self._root and self._root.reason)):
@@ -79,7 +82,7 @@ class Process(Machine):
             world.record(Died(f"the runtime gave up: {error_seen}"))
 
     def close(self) -> None:
-        if not (self.dead or self._ending.is_set()):
+        if self.runtime is not None and not self._ending.is_set():
             self.world.record(Closing(self.world.limits.shutdown_grace_s))
         self.runtime = None
         self._ending.set()

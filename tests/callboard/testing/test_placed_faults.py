@@ -180,3 +180,16 @@ def test_a_close_behind_a_slow_commit_loses_no_run(nth):
     outcome = Simulation(workload=close_soon).run(0, [f.SlowCommit(100, nth=nth)])
     outcome.check()
     assert "crash" not in endings(outcome.evidence)
+
+
+def test_a_redeploy_during_a_slow_open_closes_once_the_open_has_returned():
+    faults = [
+        f.ServerError(nth=2, times=10, agent="small"),
+        f.Kill(nth=20, at=seen.Saw),
+        f.KillInCommit(nth=4),
+        f.SlowCommit(seconds=100, nth=6),
+        f.Redeploy(nth=6, at=seen.ModelCalled),
+    ]
+    evidence = Simulation().run(43209, faults).check().evidence
+    [wanted] = [hit for hit in evidence.all(seen.FaultHit) if hit.fault.startswith("Redeploy")]
+    assert wanted.at < 100 < evidence.all(seen.Closing)[0].at
