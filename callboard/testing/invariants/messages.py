@@ -96,7 +96,10 @@ def every_message_is_answered(evidence: Evidence) -> Iterator[str]:
             texts = given[*conversation.place, agent]
             for message in asked:
                 words = heard(message).text  # A request for a summary quotes it.
-                if message.seq < answered and not any(words in t or t == WITHHELD for t in texts):
+                if message.seq >= answered or any(words in t or t == WITHHELD for t in texts):
+                    continue
+                # When two replies cross, the mention falls to the next run, which may be stopped.
+                if not (message.agent and _excused(conversation, agent, message)):
                     yield f"{agent} replied after {message.text!r} without having been given it."
             if asked and asked[-1].seq > answered and not _excused(conversation, agent, asked[-1]):
                 yield f"In {conversation}, no run of {agent} took up {asked[-1].text!r}."

@@ -193,3 +193,8 @@ def test_a_redeploy_during_a_slow_open_closes_once_the_open_has_returned():
     evidence = Simulation().run(43209, faults).check().evidence
     [wanted] = [hit for hit in evidence.all(seen.FaultHit) if hit.fault.startswith("Redeploy")]
     assert wanted.at < 100 < evidence.all(seen.Closing)[0].at
+
+
+def test_a_mention_that_crosses_a_reply_falls_to_a_run_that_may_be_stopped():
+    evidence = Simulation().run(56824, []).check().evidence
+    assert endings(evidence)[:4] == ["finished", "finished", "stopped", "stopped"]
