@@ -93,6 +93,7 @@ def test_overload_is_refused_and_one_user_cannot_take_all(tmp_path):
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
         served.call("run/log", run=run)
         streams.close()
+        eventually(lambda: served.server._api._streams._total == 0)
         with pytest.raises(httpx2.ReadTimeout):  # A wait that is given up frees its place too.
             served.http.post("/v1/run/wait", json={"run": run}, timeout=0.05)
         eventually(lambda: served.server._api._streams._total == 0)
