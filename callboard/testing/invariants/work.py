@@ -92,9 +92,8 @@ def pipelines_end_once_and_add_up(evidence: Evidence) -> Iterator[str]:
             tries = sum(e.concludes and e.errand.step == step.id for e in own)
             if state.attempts and any(run.steps[each].status != "completed" for each in step.needs):
                 yield f"The step {key} started before all that it needs had completed."
-            if step.agent and (
-                tries > state.attempts or (tries < state.attempts and run.status != "cancelled")
-            ):
+            withdrawn = record.called_off and state.status == "cancelled"
+            if step.agent and not 0 <= state.attempts - tries <= withdrawn:
                 yield f"The step {key} counts {state.attempts} attempts, and had {tries}."
             computed = state.status == "completed" and not (step.agent or step.ticket_id)
             if computed and (state.output != key or key not in evidence.deps.steps_called):
@@ -117,12 +116,15 @@ def triggers_fire_once(evidence: Evidence) -> Iterator[str]:
 
 
 def follow_ups_wake_once_for_each_firing(evidence: Evidence) -> Iterator[str]:
-    """Cancelling may withdraw the last firing."""
+    """A message is known by its text, which several may share. A cancel may withdraw a firing."""
     texts = Counter(m.text for each in evidence.conversations.values() for m in each.messages)
-    for record in _board(evidence).rows(tables.FOLLOW_UPS):
-        each = record.follow_up
-        if not 0 <= each.fired - texts[each.text] <= (each.status == "cancelled"):
-            yield f"{each.text!r} fired {each.fired} times, and woke its agent {texts[each.text]}."
+    follow_ups = [record.follow_up for record in _board(evidence).rows(tables.FOLLOW_UPS)]
+    for text in dict.fromkeys(each.text for each in follow_ups):
+        alike = [each for each in follow_ups if each.text == text]
+        fired = sum(each.fired for each in alike)
+        if not 0 <= fired - texts[text] <= sum(each.status == "cancelled" for each in alike):
+            yield f"{text!r} fired {fired} times, and woke its agent {texts[text]}."
+    for each in follow_ups:
         if each.fired > 1 and not (each.every_s or each.cron):
             yield f"{each.text!r} was to fire once, and fired {each.fired} times."
 
