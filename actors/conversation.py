@@ -85,6 +85,16 @@ class Conversation(Actor[Any]):
     ends its runs, rebuilds from the store, and recovers them as it would after `kill -9`.
     """
 
+    __slots__ = (
+        "_desk",
+        "_exists",
+        "_idle_armed",
+        "_ledger",
+        "_receipts",
+        "_runs",
+        "_shelf",
+        "_stage",
+    )
     supervision = TIRELESS
 
     def __init__(self, stage: Stage, shelf: Shelf) -> None:
@@ -104,6 +114,12 @@ class Conversation(Actor[Any]):
         return None
 
     def receive(self, message: Any) -> object:
+        answer = self._answer(message)
+        if not self._idle_armed and not (self._exists and self._runs.live):
+            self._arm_idle()
+        return answer
+
+    def _answer(self, message: Any) -> object:
         if not self._exists:
             if isinstance(message, Idle) and self._shelf.id in self._stage.store.erasing:
                 self.after(self._stage.limits.conversation_idle_s + 0.01, message)
@@ -170,10 +186,10 @@ class Conversation(Actor[Any]):
     async def _reload(self) -> None:
         await self._stage.store.settled()
         self._load()
+        self._arm_idle()
 
     def _load(self) -> None:
         stage, shelf = self._stage, self._shelf
-        self._arm_idle()
         try:
             self._ledger = ledger = Ledger(stage, shelf)
         except NotFound:
@@ -241,7 +257,7 @@ class Conversation(Actor[Any]):
             )
         if live.leaving or live.ending is not None:
             # Too late to steer. It starts the next run, as soon as this one has closed.
-            live.held.append((message, reply := Promise[str]()))
+            live.held += ((message, reply := Promise[str]()),)
             return reply
         return None
 

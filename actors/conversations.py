@@ -79,5 +79,5 @@ class Conversations(Actor[Any]):
             touched.add(shelf.id)
             self._stage.store.bells.ring(TOUCHED)
         return self.child(shelf.id) or self.spawn(
-            Child(shelf.id, partial(Conversation, self._stage, shelf), "transient")
+            Child(shelf.id, Conversation, "transient", args=(self._stage, shelf))
         )

@@ -22,66 +22,73 @@ class Expire(Struct, frozen=True):
     approval_id: str
 
 
+class _Question(Struct):
+    approval: Approval
+    outcome: Promise[Outcome]
+    expiry: Timer | None = None
+
+
 class Desk:
     """Keeps a question and its answer until its chain of runs ends, so no recovery asks twice."""
+
+    __slots__ = ("_actor", "_ledger", "_questions", "_shelf", "_stage")
 
     def __init__(self, actor: Actor[Any], stage: Stage, shelf: Shelf, ledger: Ledger) -> None:
         self._actor = actor
         self._stage = stage
         self._shelf = shelf
         self._ledger = ledger
-        self._approvals: dict[str, Approval] = {}
-        self._outcomes: dict[str, Promise[Outcome]] = {}
-        self._timers: dict[str, Timer] = {}
+        self._questions: dict[str, _Question] = {}
 
     def load(self) -> None:
         for _, value in self._stage.store.scan(self._shelf.keys.approvals):
             self._keep(rows.APPROVAL.decode(value))
 
     def ask(self, asked: Approval) -> Promise[tuple[Approval, Promise[Outcome]] | None]:
-        known = self._approvals.get(asked.id)
-        if known is None and self._stage.oversight.approver is None:
+        question = self._questions.get(asked.id)
+        if question is None and self._stage.oversight.approver is None:
             return Promise.resolved(None)
-        approval = self._keep(asked) if known is None else replace(known, run_id=asked.run_id)
-        self._put(batch := self._shelf.batch(), approval)
-        return self._ledger.submit(batch).giving((approval, self._outcomes[approval.id]))
+        question = question or self._keep(asked)
+        self._put(batch := self._shelf.batch(), question, run_id=asked.run_id)
+        return self._ledger.submit(batch).giving((question.approval, question.outcome))
 
     def decide(self, decision: Decide) -> Promise[None]:
-        approval = self._approvals.get(decision.approval_id)
-        if approval is not None and approval.answer == decision.outcome:
+        question = self._questions.get(decision.approval_id)
+        if question is not None and question.approval.answer == decision.outcome:
             return self._ledger.written
-        if approval is None or approval.answer is not None:
+        if question is None or question.approval.answer is not None:
             return Promise.rejected(NotFound("That approval is no longer pending."))
-        self._timers.pop(approval.id).cancel()
-        self._put(batch := self._shelf.batch(), replace(approval, answer=decision.outcome))
-        if decision.outcome == "always" and approval.remedy:
+        assert question.expiry is not None
+        question.expiry.cancel()
+        self._put(batch := self._shelf.batch(), question, answer=decision.outcome)
+        if decision.outcome == "always" and (remedy := question.approval.remedy):
             info = self._ledger.info
-            self._ledger.amend(batch, replace(info, granted=amend(info.granted, approval.remedy)))
+            self._ledger.amend(batch, replace(info, granted=amend(info.granted, remedy)))
         stored = self._ledger.submit(batch)
-        stored.giving(decision.outcome).on_settled(self._outcomes[approval.id].adopt)
+        stored.giving(decision.outcome).on_settled(question.outcome.adopt)
         return stored
 
     def withdraw(self, batch: Batch, chain_id: str) -> None:
-        for approval in [each for each in self._approvals.values() if each.chain_id == chain_id]:
-            del self._approvals[approval.id], self._outcomes[approval.id]
-            if (timer := self._timers.pop(approval.id, None)) is not None:
-                timer.cancel()
-            batch.delete(self._shelf.keys.approvals + digest(approval.id))
-            batch.delete(self._shelf.keys.workspace.approvals + digest(approval.id))
+        for approval_id, question in list(self._questions.items()):
+            if question.approval.chain_id == chain_id:
+                del self._questions[approval_id]
+                if question.expiry is not None:
+                    question.expiry.cancel()
+                batch.delete(self._shelf.keys.approvals + digest(approval_id))
+                batch.delete(self._shelf.keys.workspace.approvals + digest(approval_id))
 
-    def _keep(self, approval: Approval) -> Approval:
-        self._approvals[approval.id] = approval
-        outcome = self._outcomes[approval.id] = Promise()
+    def _keep(self, approval: Approval) -> _Question:
+        question = self._questions[approval.id] = _Question(approval, Promise())
         if approval.answer is not None:
-            outcome.resolve(approval.answer)
+            question.outcome.resolve(approval.answer)
         else:
             left_s = (approval.expires_at - self._stage.now()).total_seconds()
             left_s = min(left_s, self._stage.limits.approval_timeout_s)
-            self._timers[approval.id] = self._actor.after(left_s, Expire(approval.id))
-        return approval
+            question.expiry = self._actor.after(left_s, Expire(approval.id))
+        return question
 
-    def _put(self, batch: Batch, approval: Approval) -> None:
-        self._approvals[approval.id] = approval
+    def _put(self, batch: Batch, question: _Question, **changes: Any) -> None:
+        approval = question.approval = replace(question.approval, **changes)
         keys, part = self._shelf.keys, digest(approval.id)
         batch.put(keys.approvals + part, approval)
         if approval.answer is None:

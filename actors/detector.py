@@ -24,12 +24,14 @@ class Detector(Actor[Observe]):
     Observing one turn twice gives the same answer, and sends the same nudge again.
     """
 
+    __slots__ = ("_cycle", "_journal", "_moves", "_queue", "_turn_index")
+
     def __init__(self, journal: Journal, queue: Ref[Nudge]) -> None:
         self._journal = journal
         self._queue = queue
         self._turn_index: int | None = None
-        self._moves: list[Move] = []
-        self._cycle: list[Move] = []
+        self._moves: list[Move]
+        self._cycle: list[Move]
 
     def receive(self, message: Observe) -> list[Move]:
         if self._turn_index is None:

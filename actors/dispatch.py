@@ -54,11 +54,11 @@ class Dispatch:
         self.alarm: Timer | None = None
         self.launched = False
         self.leaving = False
-        self.unread: list[Any] = []
+        self.unread: tuple[Any, ...] = ()
         self.compact = record.compact
         self.gate: Promise[None] | None = None
         self.parent: Dispatch | None = None
-        self.held: list[tuple[Any, Promise[Any]]] = []
+        self.held: tuple[tuple[Any, Promise[Any]], ...] = ()
         self.ending: Ending | None = None
         self.ended: Promise[None] = Promise()
         self.closed: Promise[None] = Promise()
@@ -84,7 +84,7 @@ class Dispatch:
     def tell(self, message: object) -> None:
         """Tell the run's supervisor, now or as soon as it has started."""
         if self.supervisor is None:
-            self.unread.append(message)
+            self.unread += (message,)
         elif self.supervisor.alive:
             self.supervisor.tell(message)
 

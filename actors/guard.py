@@ -30,6 +30,7 @@ _REFUSALS: Final[dict[Outcome | None, str]] = {
     "deny": "The approver denied it.",
     "expired": "Nobody answered in time, so it is denied.",
 }
+_NONE: Final[frozenset[Effect]] = frozenset()
 
 logger = logging.getLogger("callboard.guardrails")
 
@@ -42,7 +43,7 @@ class RunGuard:
     def __init__(self, seat: "RunSeat") -> None:
         self._seat = seat
         self._oversight = seat.stage.oversight
-        self._approved: frozenset[Effect] = frozenset()
+        self._approved: frozenset[Effect] = _NONE
         self._asides = 0
         self.answers = 0
 
@@ -73,7 +74,7 @@ class RunGuard:
 
     def calls_ended(self) -> None:
         """What the gateway sees from now on is not covered by the leave that they had."""
-        self._approved = frozenset()
+        self._approved = _NONE
 
     async def review(self, call: ToolCall, result: ToolResult, place: int) -> ToolResult:
         self.calls_ended()

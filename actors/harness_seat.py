@@ -1,16 +1,14 @@
 """What the harness calls back into."""
 
+from collections.abc import Awaitable, Sequence
 from typing import Any, Final
 
 from anyio.lowlevel import checkpoint
 
 from callboard.actors.detector import NUDGE_CODE, Observe
-from callboard.actors.dispatch import Dispatch
-from callboard.actors.ledger import Ledger
 from callboard.actors.lost_files import tell_of_lost_files
 from callboard.actors.requests import Finish
-from callboard.actors.seat import RunSeat
-from callboard.actors.stage import Stage
+from callboard.actors.seat import Place, RunSeat
 from callboard.actors.steering import Drain, Steering
 from callboard.domain.dispatch import Ending
 from callboard.domain.doomloop import Move, move
@@ -23,7 +21,7 @@ from callboard.domain.modes import Mode
 from callboard.domain.thread import History, open_calls
 from callboard.harness import loop
 from callboard.harness.turn import explain
-from callboard.supervision import ActorDied, Ref
+from callboard.supervision import ActorDied
 
 NO_MESSAGES: Final = 2**47
 
@@ -31,21 +29,25 @@ NO_MESSAGES: Final = 2**47
 class HarnessSeat(RunSeat):
     """A run that takes its turns in this process, and so can be steered between them."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        ledger: Ledger,
-        dispatch: Dispatch,
-        conversation: Ref[Any],
-        queue: Ref[Any],
-    ) -> None:
-        super().__init__(stage, ledger, dispatch, conversation, queue)
-        self.random = stage.system.source.random
+    __slots__ = (
+        "_cycle",
+        "_memo",
+        "_memo_of",
+        "_stable",
+        "_varying",
+        "compaction_due",
+        "last_call_tokens",
+        "random",
+    )
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.random = self.stage.system.source.random
         self.compaction_due = False
         self.last_call_tokens = 0
-        self._cycle: list[Move] = []
-        self._system: str | None = None
-        self._stable_chars = 0
+        self._cycle: Sequence[Move] = ()
+        self._stable: str | None = None
+        self._varying = ""
         self._memo: dict[str, Any] = {}
         self._memo_of: list[HistoryItem] | None = None
 
@@ -58,8 +60,8 @@ class HarnessSeat(RunSeat):
         record = self.dispatch.record
         return not record.compact or self.journal.head.heard_seq > record.message_seq
 
-    async def perform(self) -> Ending:
-        return await loop.work(self)
+    def perform(self) -> Awaitable[Ending]:
+        return loop.work(self)
 
     def call_id(self, place: int) -> str:
         return f"{self.dispatch.record.chain_id}-{self.journal.turn_index}-{place}"
@@ -74,9 +76,9 @@ class HarnessSeat(RunSeat):
         journal, info, agent = self.journal, self.ledger.info, self.dispatch.role.agent
         if self._memo_of is not journal.history:
             self._memo, self._memo_of = {}, journal.history
-        assert self._system is not None
+        assert self._stable is not None
         return Request(
-            self._system,
+            self._stable,
             History(journal.history),
             self.kit.specs,
             journal.progress.turns,
@@ -84,7 +86,7 @@ class HarnessSeat(RunSeat):
             info.workspace,
             info.name,
             agent.name,
-            self._stable_chars,
+            self._varying,
             self._memo,
         )
 
@@ -113,7 +115,7 @@ class HarnessSeat(RunSeat):
             self._cycle = cycle
             journal.note(NUDGE_CODE, steering.nudge)
         elif self._cycle and any(move(call) not in self._cycle for call in calls):
-            self._cycle = []
+            self._cycle = ()
         journal.progress.looping = bool(self._cycle)
         if steering.messages:
             was_for_owner = self.for_owner
@@ -136,9 +138,8 @@ class HarnessSeat(RunSeat):
         record = dispatch.record
         if record.log.goal_id and not record.depth and WRAP_UP_SHARE <= self._spent_share() < 1:
             self.journal.note("wrapUp", WRAP_UP, once=True)
-        if self._system is None:
-            stable, varying = await self._sections()
-            self._system, self._stable_chars = stable + varying, len(stable)
+        if self._stable is None:
+            self._stable, self._varying = await self._sections()
         return True
 
     async def may_finish(self) -> bool:
@@ -146,7 +147,7 @@ class HarnessSeat(RunSeat):
 
     async def _change_mode(self, mode: Mode) -> None:
         self.kit = self._kit(mode)
-        self._system = self._memo_of = None
+        self._stable = self._memo_of = None
         self._amend_log(mode=mode)
         self.journal.emit(Debug("mode", f"The mode is now {mode}."))
         if (closing := self.host.close()) is not None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
+from sys import intern
 from typing import Any, Final
 
 from msgspec.structs import replace
@@ -33,6 +34,8 @@ PLAIN: Final = Draft("")
 
 class Ledger:
     """It is ahead of the disk until `written` is kept."""
+
+    __slots__ = ("_shelf", "_stage", "info", "last_run_id", "last_seq", "wakes_left", "written")
 
     def __init__(self, stage: Stage, shelf: Shelf) -> None:
         self._stage = stage
@@ -91,7 +94,7 @@ class Ledger:
         record = RunRecord(
             log=log,
             conversation_id=self.info.id,
-            thread_id=agent_id(log.workspace, agent).hex,
+            thread_id=intern(agent_id(log.workspace, agent).hex),
             chain_id=log.id,
             message_seq=unheard[-1] if unheard else self.last_seq,
             after_seq=self.last_seq,

@@ -9,14 +9,11 @@ from typing import Any, Final
 
 import anyio
 
-from callboard.actors.dispatch import Dispatch
-from callboard.actors.ledger import Ledger
 from callboard.actors.lost_files import tell_of_lost_files
 from callboard.actors.outside_calls import OutsideCalls
 from callboard.actors.outside_session import OutsideSession
 from callboard.actors.requests import Amended
-from callboard.actors.seat import RunSeat
-from callboard.actors.stage import Stage
+from callboard.actors.seat import Place, RunSeat
 from callboard.actors.steering import unheard
 from callboard.adapters import acp, claude_code
 from callboard.adapters.actions import running
@@ -37,7 +34,6 @@ from callboard.harness.providers.base import HttpModel
 from callboard.harness.turn import explain
 from callboard.isolation.gateway.server import Route
 from callboard.isolation.workplace import Paths
-from callboard.supervision import Ref
 
 WORK: Final = {"claude-code": claude_code.work, "acp": acp.work}
 GO_ON: Final = "[Your work was cut short. Check what is done, and go on from there.]"
@@ -49,16 +45,9 @@ class OutsideSeat(RunSeat):
 
     paths: Paths
 
-    def __init__(
-        self,
-        stage: Stage,
-        ledger: Ledger,
-        dispatch: Dispatch,
-        conversation: Ref[Any],
-        queue: Ref[Any],
-    ) -> None:
-        super().__init__(stage, ledger, dispatch, conversation, queue)
-        agent, model = dispatch.role.agent, dispatch.model.model
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        agent, model = self.dispatch.role.agent, self.model.model
         self.recorder = Recorder(self.journal, self.redact, self._on_change, self._on_output)
         self.meter = self.recorder.meter
         self._calls = OutsideCalls(self)

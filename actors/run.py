@@ -4,7 +4,6 @@ from collections.abc import Awaitable
 
 from msgspec import Struct
 
-from callboard.actors.dispatch import Dispatch
 from callboard.actors.seat import RunSeat
 from callboard.actors.telemetry import traced_work
 from callboard.domain.dispatch import SHUT_DOWN, Ending
@@ -31,8 +30,9 @@ class Run(Actor[Stop | WindDown | Silent]):
     It is never restarted. If it ends without an `ending`, the conversation recovers it.
     """
 
-    def __init__(self, dispatch: Dispatch, seat: RunSeat) -> None:
-        self._dispatch = dispatch
+    __slots__ = ("_seat",)
+
+    def __init__(self, seat: RunSeat) -> None:
         self._seat = seat
 
     def started(self) -> None:
@@ -62,5 +62,6 @@ class Run(Actor[Stop | WindDown | Silent]):
         self._end(await (seat.work() if telemetry is None else traced_work(seat, telemetry)))
 
     def _end(self, ending: Ending) -> None:
-        self._dispatch.ending = self._dispatch.ending or ending
+        dispatch = self._seat.dispatch
+        dispatch.ending = dispatch.ending or ending
         self.stop()

@@ -1,7 +1,7 @@
 """The open runs of one conversation, from their stored record to their closed log."""
 
 from collections.abc import Callable
-from functools import partial
+from sys import intern
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from callboard.actors.promises import all_of
 from callboard.actors.requests import Delegate
 from callboard.actors.run import Stop, WindDown
 from callboard.actors.run_supervisor import RunSupervisor
-from callboard.actors.seat import RunSeat
+from callboard.actors.seat import Place, RunSeat
 from callboard.actors.stage import Stage
 from callboard.actors.steering import Queued, SteeringQueue
 from callboard.domain.agent import agent_id
@@ -56,6 +56,17 @@ class Ended(Struct, frozen=True):
 
 class Runs:
     """Part of the conversation actor. A thread has one `live` run, and maybe one behind it."""
+
+    __slots__ = (
+        "_actor",
+        "_desk",
+        "_ledger",
+        "_on_closed",
+        "_shelf",
+        "_stage",
+        "_unsubmitted",
+        "live",
+    )
 
     def __init__(
         self,
@@ -104,7 +115,7 @@ class Runs:
     def queue(self, agent: str) -> Ref[Any]:
         name = f"steering:{agent}"
         return self._actor.child(name) or self._actor.spawn(
-            Child(name, partial(SteeringQueue, self._shelf, agent))
+            Child(intern(name), SteeringQueue, args=(self._shelf, agent))
         )
 
     # Opening
@@ -177,8 +188,8 @@ class Runs:
         dispatch.journal = self._journal(dispatch)
         dispatch.gate = Promise() if self._ledger.held(dispatch) else None
         kind = HarnessSeat if record.log.adapter == "harness" else _outside_seat()
-        seat = kind(self._stage, self._ledger, dispatch, self._actor.ref, queue)
-        child = Child(record.log.id, partial(RunSupervisor, dispatch, seat), "temporary")
+        seat = kind(Place(self._stage, self._ledger, dispatch, self._actor.ref, queue))
+        child = Child(record.log.id, RunSupervisor, "temporary", args=(seat,))
         dispatch.launched = True
         if parent is None:
             self._actor.spawn(child)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from callboard.actors.briefing import varying_sections
@@ -32,25 +33,47 @@ from callboard.supervision import ActorDied, Ask, Promise, Ref
 R = TypeVar("R")
 
 
+class Place(Struct, frozen=True):
+    """What a conversation gives a run."""
+
+    stage: Stage
+    ledger: Ledger
+    dispatch: Dispatch
+    conversation: Ref[Any]
+    queue: Ref[Any]
+
+
 class RunSeat(ABC):
     """Used only by the actors of one run, and by its task."""
 
-    detector: Ref[Observe]
-    trace: Trace | None = None
+    __slots__ = (
+        "_woken_by_owner",
+        "conversation",
+        "detector",
+        "dispatch",
+        "guard",
+        "host",
+        "in_tools",
+        "journal",
+        "kit",
+        "ledger",
+        "limits",
+        "may_have_moved",
+        "model",
+        "queue",
+        "stage",
+        "trace",
+        "winding_down",
+    )
 
-    def __init__(
-        self,
-        stage: Stage,
-        ledger: Ledger,
-        dispatch: Dispatch,
-        conversation: Ref[Any],
-        queue: Ref[Any],
-    ) -> None:
-        self.stage = stage
-        self.ledger = ledger
-        self.dispatch = dispatch
-        self.conversation = conversation
-        self.queue = queue
+    def __init__(self, place: Place) -> None:
+        self.stage = stage = place.stage
+        self.ledger = place.ledger
+        self.dispatch = dispatch = place.dispatch
+        self.conversation = place.conversation
+        self.queue = place.queue
+        self.detector: Ref[Observe]
+        self.trace: Trace | None = None
         self.journal = dispatch.journal
         self.model = dispatch.model
         self.kit = self._kit(dispatch.record.log.mode)
@@ -59,11 +82,11 @@ class RunSeat(ABC):
         self.guard = RunGuard(self)
         self.in_tools = False
         self.winding_down = False
-        self.wake: Message | None = None
+        self._woken_by_owner = False
         self.may_have_moved = stage.site.files_mark is not None
 
     @abstractmethod
-    async def perform(self) -> Ending:
+    def perform(self) -> Awaitable[Ending]:
         """Do the work. The worktrees are ready."""
 
     @abstractmethod
@@ -79,10 +102,14 @@ class RunSeat(ABC):
         return self.call_id(place)
 
     @property
+    def wake(self) -> Message | None:
+        """Read each time: the history already holds its text and attachments."""
+        return self.journal.shelf.message(self.dispatch.record.message_seq)
+
+    @property
     def for_owner(self) -> bool:
         """Whether the server's owner, and nobody else, has directed this work."""
-        woken = self.wake is not None and self.wake.owner
-        return woken and not self.dispatch.root.journal.head.guest
+        return self._woken_by_owner and not self.dispatch.root.journal.head.guest
 
     @property
     def silence_ends_run(self) -> bool:
@@ -93,30 +120,15 @@ class RunSeat(ABC):
         return self.dispatch.role.agent.silence_limit_s or self.kit.mode.silence_limit_s
 
     async def work(self) -> Ending:
-        journal, record = self.journal, self.dispatch.record
-        log = record.log
-        if record.errand is not None:
-            CAUSE.set(record.errand.cause)
-        self.wake = journal.shelf.message(record.message_seq)
-        journal.emit(
-            Debug("start", f"{log.agent} on {log.model or log.adapter} ({log.wake_reason})")
-        )
-        for fault in self.dispatch.role.skill_faults:
-            journal.emit(Debug("skill", explain(self, fault)))
-        unpriced = isinstance(self.dispatch.role.agent.model, str) and not self.model.priced
-        if unpriced and self.stage.budget_of(log.workspace, log.agent)[0]:
-            journal.emit(Debug("budget", f"The budget cannot count {log.model}: it has no price."))
-        if record.delegation is not None and not journal.length:
-            journal.append(UserMessage(record.delegation.prompt))
-            journal.move_head(metadata_seq=record.delegation.metadata_seq)
+        self._begin()
         try:
-            if self.dispatch.role.agent.mcp_servers and record.delegation is None:
-                await self._equip()  # A subagent has its caller's role, with these tools in it.
-            if self.ledger.info.repos and record.delegation is None:
-                with journal.waiting(blocked=False):
-                    lines = await self.host.workplace.prepare()
-                for line in lines:
-                    journal.emit(Debug("worktree", explain(self, line)))
+            if (
+                self.dispatch.record.delegation is None
+            ):  # A subagent has its caller's role and files.
+                if self.dispatch.role.agent.mcp_servers:
+                    await self._equip()
+                if self.ledger.info.repos:
+                    await self._prepare_worktrees()
             return await self.perform()
         except IsolationError as error:
             return Ending("error", explain(self, error), "sandboxInfrastructure")
@@ -158,6 +170,30 @@ class RunSeat(ABC):
         else:
             return None
         return Ending("costCap", why, "budgetExceeded")
+
+    def _begin(self) -> None:
+        journal, record = self.journal, self.dispatch.record
+        log = record.log
+        if record.errand is not None:
+            CAUSE.set(record.errand.cause)
+        self._woken_by_owner = (wake := self.wake) is not None and wake.owner
+        journal.emit(
+            Debug("start", f"{log.agent} on {log.model or log.adapter} ({log.wake_reason})")
+        )
+        for fault in self.dispatch.role.skill_faults:
+            journal.emit(Debug("skill", explain(self, fault)))
+        unpriced = isinstance(self.dispatch.role.agent.model, str) and not self.model.priced
+        if unpriced and self.stage.budget_of(log.workspace, log.agent)[0]:
+            journal.emit(Debug("budget", f"The budget cannot count {log.model}: it has no price."))
+        if record.delegation is not None and not journal.length:
+            journal.append(UserMessage(record.delegation.prompt))
+            journal.move_head(metadata_seq=record.delegation.metadata_seq)
+
+    async def _prepare_worktrees(self) -> None:
+        with self.journal.waiting(blocked=False):
+            lines = await self.host.workplace.prepare()
+        for line in lines:
+            self.journal.emit(Debug("worktree", explain(self, line)))
 
     async def _equip(self) -> None:
         def report(fault: str) -> None:

@@ -47,6 +47,8 @@ class SteeringQueue(Actor[Queued | Nudge | Drain]):
     is only in memory: the run knows when one is due, and has the detector send it again.
     """
 
+    __slots__ = ("_agent", "_newest_seq", "_nudges", "_shelf")
+
     def __init__(self, shelf: Shelf, agent: str) -> None:
         self._shelf = shelf
         self._agent = agent

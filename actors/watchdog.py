@@ -17,6 +17,8 @@ class Watchdog(Actor[Check]):
     That is also why a restart loses nothing.
     """
 
+    __slots__ = ("_run", "_seat")
+
     def __init__(self, seat: RunSeat, run: Ref[Silent]) -> None:
         self._seat = seat
         self._run = run

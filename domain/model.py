@@ -41,13 +41,14 @@ class ModelSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 class Request(Struct, frozen=True):
     """One model call.
 
-    `turn` counts from 0 in each run. The first `stable_chars` of `system` are the same from run to
-    run. `memo` belongs to the model: it gets the same dict for as long as `system` and `tools` stay
-    the same and `messages` only grows, so it can keep what it has already encoded there.
+    `turn` counts from 0 in each run. The `system` prompt is in two parts, so that all of an agent's
+    runs share the first, here and in a provider's cache. `memo` belongs to the model: it gets the
+    same dict for as long as `system` and `tools` stay the same and `messages` only grows, so it can
+    keep what it has already encoded there.
     The `purpose` is `summary` when the history is being compacted.
     """
 
-    system: str
+    stable_system: str
     messages: Sequence[HistoryItem]
     tools: Sequence[ToolSpec] = ()
     turn: int = 0
@@ -55,9 +56,13 @@ class Request(Struct, frozen=True):
     workspace: str = ""
     conversation: str = ""
     agent: str = ""
-    stable_chars: int = 0
+    varying_system: str = ""
     memo: dict[str, Any] = {}
     purpose: Literal["turn", "summary"] = "turn"
+
+    @property
+    def system(self) -> str:
+        return self.stable_system + self.varying_system
 
 
 class Model(Protocol):

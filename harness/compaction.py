@@ -6,7 +6,7 @@ import msgspec
 
 from callboard.domain.events import Debug, ToolResult
 from callboard.domain.history import AssistantMessage, HistoryItem, UserMessage
-from callboard.domain.model import ModelError, Request
+from callboard.domain.model import ModelError
 from callboard.domain.text import clip
 from callboard.domain.thread import Compacted, size_chars
 from callboard.harness.seat import Seat
@@ -30,22 +30,25 @@ INSTRUCTIONS: Final = (
 class Gauge:
     """Estimates the next request's size from the last one's usage, at a flat cost per turn."""
 
+    __slots__ = ("_chars", "_counted", "_fixed_tokens", "_history")
+
     def __init__(self) -> None:
         self._history: list[HistoryItem] | None = None
         self._counted = 0
         self._chars = 0
         self._fixed_tokens = 0.0
 
-    def too_full(self, seat: Seat, request: Request) -> bool:
+    def too_full(self, seat: Seat) -> bool:
         """Raises `ModelError` if no compaction could ever make the request fit."""
         window = seat.context_window
         if window is None:
             return False
         history = seat.journal.history
         if history is not self._history:
+            request = seat.request()
             fixed_chars = len(request.system) + len(msgspec.json.encode(request.tools))
             if fixed_chars > window * 6:
-                raise hopeless(seat, request)
+                raise hopeless(seat)
             self._history, self._counted, self._chars = history, 0, 0
             self._fixed_tokens = fixed_chars / CHARS_PER_TOKEN
             seat.last_call_tokens = 0
@@ -61,11 +64,11 @@ class Gauge:
         return worthwhile and tokens > window * FULL_SHARE
 
 
-def hopeless(seat: Seat, request: Request) -> ModelError:
+def hopeless(seat: Seat) -> ModelError:
     return ModelError(
         f"The request does not fit the window of {seat.model.name}, and compacting the history "
-        f"cannot help. The system prompt alone has {len(request.system):,} characters: shorten "
-        "it, drop tools, or use a model with a larger window.",
+        f"cannot help. The system prompt alone has {len(seat.request().system):,} characters: "
+        "shorten it, drop tools, or use a model with a larger window.",
         "refused",
         code="tooLong",
     )

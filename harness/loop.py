@@ -35,8 +35,7 @@ async def work(seat: Seat) -> Ending:
         if not await seat.ready():
             continue
         try:
-            request = seat.request()
-            if seat.compaction_due or (not compactions and gauge.too_full(seat, request)):
+            if seat.compaction_due or (not compactions and gauge.too_full(seat)):
                 if seat.journal.history:
                     await compact(seat)
                 seat.compaction_due = False
@@ -49,7 +48,7 @@ async def work(seat: Seat) -> Ending:
                 if error.kind != "tooLong":
                     raise
                 if compactions >= MAX_COMPACTIONS_IN_A_ROW:
-                    raise hopeless(seat, request) from error
+                    raise hopeless(seat) from error
                 seat.compaction_due = True
         except Bounded as bounded:
             return bounded.ending

@@ -57,8 +57,8 @@ async def ask_aside(seat: Seat, system: str, text: str) -> str:
         seat,
         lambda: replace(
             request,
-            system=system,
-            stable_chars=0,
+            stable_system=system,
+            varying_system="",
             messages=[UserMessage(text)],
             tools=(),
             settings=settings,

@@ -106,7 +106,7 @@ class Journal:
         self.output_at = ticker.clock()
         self._ticker = ticker
         self._sounded = False
-        self._batch = Batch()
+        self._batch: Batch | None = None
         self._entries_key = shelf.keys.entries(record.thread_id)
         self._progress_key = shelf.keys.progress(run_id)
         self._saved_progress = b""
@@ -217,7 +217,7 @@ class Journal:
     # The thread
 
     def append(self, entry: thread.Entry) -> None:
-        self._batch.put(self._entries_key + number(self.length + 1), entry)
+        self.put(self._entries_key + number(self.length + 1), entry)
         self.length += 1
         if type(entry) is AssistantMessage:
             self.turn_index = self.length
@@ -245,11 +245,13 @@ class Journal:
 
     def put(self, key: bytes, value: object) -> None:
         """Store a row along with whatever the run writes next."""
+        if self._batch is None:
+            self._batch = Batch()
         self._batch.put(key, value)
 
     def move_head(self, **changes: Any) -> None:
         self.head = replace(self.head, **changes)
-        self._batch.put(self.shelf.keys.head(self.thread_id), self.head)
+        self.put(self.shelf.keys.head(self.thread_id), self.head)
         self.touch()
 
     # Storing
@@ -263,21 +265,21 @@ class Journal:
         """Kept when everything written so far is on disk. Never kept once the run has closed."""
         if not self.open:
             return Promise()
-        batch, store = self._batch, self.shelf.store
+        batch, store, self._batch = self._batch or Batch(), self.shelf.store, None
         self.stream.flush(batch)
         if (progress := encode(self.progress)) != self._saved_progress:
             batch.changes[self._progress_key] = self._saved_progress = progress
         if not batch.changes:
             return store.settled()
         stored = store.submit(batch)
-        batch.changes.clear()
         self.stream.forget_when(stored)
         return stored
 
     def close(self, batch: Batch) -> Promise[None]:
         """Submit the run's closing batch, with all that is unwritten and the `done` event."""
         self.open = False
-        batch.changes.update(self._batch.changes)
+        if self._batch is not None:
+            batch.merge(self._batch)
         self.stream.flush(batch, done=True)
         stored = self.shelf.store.submit(batch)
         stored.on_settled(self._unlist)

@@ -73,17 +73,28 @@ class WorkspaceKeys:
 class ConversationKeys:
     """All of a conversation's content is under `prefix`."""
 
-    __slots__ = ("id", "info", "messages", "open_runs", "prefix", "runs", "workspace")
+    __slots__ = ("id", "prefix", "workspace")
 
     def __init__(self, workspace: WorkspaceKeys, conversation_id: str) -> None:
-        raw = bytes.fromhex(conversation_id)
         self.workspace = workspace
         self.id = conversation_id
-        self.info = workspace.conversations + raw
-        self.open_runs = OPEN_RUNS + workspace.prefix + raw
-        self.prefix = prefix = workspace.prefix + b"c" + raw
-        self.messages = prefix + b"m"
-        self.runs = prefix + b"r"
+        self.prefix = workspace.prefix + b"c" + bytes.fromhex(conversation_id)
+
+    @property
+    def info(self) -> bytes:
+        return self.workspace.conversations + self.prefix[-16:]
+
+    @property
+    def open_runs(self) -> bytes:
+        return OPEN_RUNS + self.workspace.prefix + self.prefix[-16:]
+
+    @property
+    def messages(self) -> bytes:
+        return self.prefix + b"m"
+
+    @property
+    def runs(self) -> bytes:
+        return self.prefix + b"r"
 
     @property
     def approvals(self) -> bytes:
@@ -119,7 +130,7 @@ class ConversationKeys:
         return self.prefix + b"d" + bytes.fromhex(thread_id)
 
     def run(self, run_id: str) -> bytes:
-        return self.runs + bytes.fromhex(run_id)
+        return self.prefix + b"r" + bytes.fromhex(run_id)
 
     def progress(self, run_id: str) -> bytes:
         return self.prefix + b"p" + bytes.fromhex(run_id)

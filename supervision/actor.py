@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from anyio import CancelScope
+from msgspec import Struct
 
 from callboard.supervision.mailbox import Ref
 from callboard.supervision.policy import Child, Supervision
@@ -92,11 +93,21 @@ class Actor(Generic[M]):
 
     def upon(self, promise: Promise[Any], message: M) -> None:
         """Receive `message` when the promise is kept, or crash if it is rejected."""
-        self._cell.upon(self, promise, message)
+        promise.on_settled(_Upon(self, message))
 
     def start_task(self, function: Callable[[], Awaitable[object]]) -> CancelScope:
         """Run `function` beside the mailbox, until it returns or the scope is cancelled."""
         return self._cell.start_task(self, function)
+
+
+class _Upon(Struct):
+    """A closure would take six times the memory."""
+
+    actor: Actor[Any]
+    message: object
+
+    def __call__(self, promise: Promise[Any]) -> None:
+        self.actor._cell.settled(self.actor, promise, self.message)
 
 
 class Supervisor(Actor[Any]):

@@ -5,7 +5,6 @@ would wait for (a task, a child, a timer) calls back into `wind_down` or `Family
 """
 
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
@@ -56,10 +55,10 @@ class Cell(Ref[M]):
         "_live",
         "_owed",
         "_tasks",
-        "_timers",
         "_watchers",
         "_watching",
         "family",
+        "next_timer",
         "parent",
         "spec",
         "starts",
@@ -77,10 +76,10 @@ class Cell(Ref[M]):
         self._gone: Promise[None] | None = None
         self._grace: Timer | None = None
         self._leaving = False
+        self.next_timer: Timer | None = None
         # Dicts serve as sets here, because their order is the same in every process.
         self._owed: dict[Promise[Any], None] | None = None
         self._tasks: dict[CancelScope, None] | None = None
-        self._timers: dict[Timer, None] | None = None
         self._watchers: dict[Cell[Any], None] | None = None
         self._watching: dict[Cell[Any], None] | None = None
 
@@ -131,7 +130,7 @@ class Cell(Ref[M]):
         self.reason = None
         self._leaving = False
         try:
-            actor = self._actor = self._live = self.spec.make()
+            actor = self._actor = self._live = self.spec.make(*self.spec.args)
             actor._cell = self
             starting = actor.started()
         except _crashes() as error:
@@ -201,7 +200,12 @@ class Cell(Ref[M]):
             if self._owed is None:
                 self._owed = {}
             self._owed[reply] = None
-            reply.on_settled(self._owed.pop)
+            reply.on_settled(self._answered)
+
+    def _answered(self, reply: Promise[Any]) -> None:
+        assert self._owed is not None
+        del self._owed[reply]
+        self._owed = self._owed or None
 
     def _hold(self, pending: Awaitable[object], reply: Promise[Any] | None) -> None:
         """Keep the mailbox shut while a task awaits `pending`."""
@@ -246,6 +250,8 @@ class Cell(Ref[M]):
                 await function()
         except _crashes() as error:
             failure = error
+        except BaseException as error:  # noqa: BLE001 - it is raised in the host
+            self._system.interrupt(error)
         self._system.context.run(self._task_ended, scope, failure)
 
     def _task_ended(self, scope: CancelScope, failure: BaseException | None) -> None:
@@ -266,14 +272,11 @@ class Cell(Ref[M]):
             self._run()
 
     def after(self, actor: Actor[M], delay_s: float, message: object) -> Timer:
-        timer = self._system.call_later(delay_s, partial(self._deliver_now, message))
-        if actor is not self._live:
+        timer = self._system.call_later(delay_s, Cell._deliver_now, self, message)
+        if actor is self._live:
+            timer.belong_to(self)
+        else:
             timer.cancel()
-            return timer
-        if self._timers is None:
-            self._timers = {}
-        self._timers[timer] = None
-        timer.group = self._timers
         return timer
 
     def _deliver_now(self, message: object) -> None:
@@ -282,16 +285,13 @@ class Cell(Ref[M]):
         else:
             self._put(message)
 
-    def upon(self, actor: Actor[M], promise: Promise[Any], message: object) -> None:
-        def settled(_: object) -> None:
-            if actor is not self._live:
-                return
-            if promise.error is None:
-                self._put(message)
-            else:
-                self.crash_soon(promise.error)
-
-        promise.on_settled(settled)
+    def settled(self, actor: Actor[M], promise: Promise[Any], message: object) -> None:
+        if actor is not self._live:
+            return
+        if promise.error is None:
+            self._put(message)
+        else:
+            self.crash_soon(promise.error)
 
     def watch(self, actor: Actor[M], other: Ref[Any]) -> None:
         assert isinstance(other, Cell)
@@ -309,10 +309,8 @@ class Cell(Ref[M]):
     def _disown(self) -> None:
         """End the instance's timers and watches."""
         self._live = None
-        if self._timers is not None:
-            for timer in list(self._timers):
-                timer.cancel()
-            self._timers = None
+        while self.next_timer is not None:
+            self.next_timer.cancel()
         if self._watching is not None:
             for other in self._watching:
                 if other._watchers is not None:
@@ -333,8 +331,8 @@ class Cell(Ref[M]):
 
     # Ending
 
-    def leave(self, actor: Actor[M]) -> None:
-        if actor is self._live:
+    def leave(self, actor: Actor[M] | None) -> None:
+        if actor is not None and actor is self._live:
             self._leaving = True
             self._system.defer(self._leave_if_idle)
 
@@ -456,6 +454,8 @@ class Cell(Ref[M]):
     def bury(self) -> None:
         self._state = "dead"
         self._closed = True
+        if self.spec.significant and self.parent is not None:
+            self.parent.owner.leave(self.parent.owner._live)
         self.spec = _BURIED  # Whoever keeps the ref must not keep all that the actor was made from.
         while self._mail is not None:
             self._bounce(self._take(), self.reason)

@@ -1,8 +1,7 @@
 """One actor's children, and the rules for restarting them."""
 
 from collections import deque
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from callboard.supervision.errors import TooManyRestarts
 from callboard.supervision.policy import Child, Supervision
@@ -12,6 +11,9 @@ if TYPE_CHECKING:
     from callboard.supervision.cell import Cell
 
 M = TypeVar("M")
+
+# Most families never restart a child, and share this until they do. Nothing is put in it.
+_UNTROUBLED: Final[dict[Any, Any]] = {}
 
 
 class Family:
@@ -42,10 +44,10 @@ class Family:
         self._policy = policy
         self._make_cell = make_cell
         # Those that a group restart has yet to halt, oldest first.
-        self._halting: dict[Cell[Any], None] = {}
+        self._halting: dict[Cell[Any], None] = _UNTROUBLED
         self._retiring: list[Cell[Any]] | None = None
-        self._resting: dict[Cell[Any], Timer] = {}
-        self._crashes: dict[str | None, deque[float]] = {}
+        self._resting: dict[Cell[Any], Timer] = _UNTROUBLED
+        self._crashes: dict[str | None, deque[float]] = _UNTROUBLED
         self.stopping = False
         self._doomed = False
 
@@ -106,6 +108,8 @@ class Family:
     def _restart(self, cell: "Cell[Any]") -> None:
         policy, system = self._policy, self._system
         now = system.clock()
+        if self._crashes is _UNTROUBLED:
+            self._crashes, self._resting = {}, {}
         key = cell.name if policy.strategy == "dynamic" else None
         recent = self._crashes.setdefault(key, deque())
         while recent and now - recent[0] >= policy.within_s:
@@ -129,7 +133,7 @@ class Family:
         if policy.backoff is not None and len(recent) > 1:
             delay_s = policy.backoff.delay_s(len(recent) - 2, system.source.random)
         if first not in self._resting:
-            self._resting[first] = system.call_later(delay_s, partial(self._rested, first))
+            self._resting[first] = system.call_later(delay_s, self._rested, first)
 
     def _give_up(self, cell: "Cell[Any]") -> None:
         if self._policy.strategy != "dynamic":

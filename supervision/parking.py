@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable
 from typing import Any
 
+from msgspec import Struct
 from sniffio import current_async_library
 
 
@@ -22,12 +23,7 @@ class Parking(dict[Any, None]):
         lowlevel = sys.modules["trio"].lowlevel
         task = lowlevel.current_task()
         self[task] = None
-
-        def abort(_: object) -> object:
-            del self[task]
-            return lowlevel.Abort.SUCCEEDED
-
-        parked: Awaitable[object] = lowlevel.wait_task_rescheduled(abort)
+        parked: Awaitable[object] = lowlevel.wait_task_rescheduled(_Abort(self, task))
         return parked
 
     async def _park_on_asyncio(self) -> None:
@@ -35,8 +31,14 @@ class Parking(dict[Any, None]):
         self[future] = None
         try:
             await future
-        finally:
-            self.pop(future, None)
+        except BaseException:
+            if future in self:
+                self.leave(future)
+            raise
+
+    def leave(self, waiter: object) -> None:
+        """The waiter has been cancelled."""
+        del self[waiter]
 
     def wake_all(self) -> None:
         for waiter in self:
@@ -45,3 +47,14 @@ class Parking(dict[Any, None]):
             elif not waiter.done():
                 waiter.set_result(None)
         self.clear()
+
+
+class _Abort(Struct):
+    """What trio calls to cancel a parked task."""
+
+    parking: Parking
+    task: object
+
+    def __call__(self, _: object) -> object:
+        self.parking.leave(self.task)
+        return sys.modules["trio"].lowlevel.Abort.SUCCEEDED

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from random import Random
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -52,13 +52,16 @@ class Child(Struct, Generic[M], frozen=True):
 
     A `permanent` child always restarts, a `transient` one only after a crash, and a `temporary`
     one never. `grace_s` bounds each wait while it stops: for its mail, its tasks and its hook.
+    `make` is called with `args`. When a `significant` child is gone for good, its parent stops.
     """
 
     name: str
-    make: "Callable[[], Actor[M]]"
+    make: "Callable[..., Actor[M]]"
     restart: Restart = "permanent"
     capacity: int = 10_000
     grace_s: float = 5.0
+    args: tuple[Any, ...] = ()
+    significant: bool = False
 
     def __post_init__(self) -> None:
         if self.restart not in _RESTARTS:

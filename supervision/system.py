@@ -3,10 +3,10 @@
 import logging
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,9 +21,11 @@ from callboard.supervision.parking import Parking
 from callboard.supervision.policy import Child
 from callboard.supervision.promise import Promise
 from callboard.supervision.source import Source
+from callboard.supervision.tasks import Body, Start, open_tasks
 from callboard.supervision.timers import Timer, Timers
 
 M = TypeVar("M")
+A = TypeVarTuple("A")
 
 # The pump lets other tasks run after this many steps, or this many actors' full turns of mail.
 STEPS_PER_TURN: Final = 512
@@ -68,6 +70,7 @@ class System:
         self._fatal: BaseException | None = None
         self._root: Cell[Any]
         self._tasks: TaskGroup
+        self._start_task: Start
         self._steps: deque[Callable[[], object]] = deque()
         self._pump_asleep = Parking()
         self._timers = Timers()
@@ -126,19 +129,24 @@ class System:
         if self._pump_asleep:
             self._pump_asleep.wake_all()
 
-    def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
+    def call_later(self, delay_s: float, callback: Callable[[*A], object], *arguments: *A) -> Timer:
         """Like `defer`, after a delay."""
         deadline = self.clock() + delay_s
         if deadline < self._alarm_at:
             self._alarm.deadline = self._alarm_at = deadline
-        return self._timers.add(deadline, callback)
+        return self._timers.add(deadline, callback, arguments)
 
     def dead_letter(self, path: str, message: object) -> None:
         self.dead_letters.append(DeadLetter(path, message))
         logger.debug("dead letter for %s: %s", path, type(message).__name__)
 
-    def start_task(self, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
-        self.context.copy().run(self._tasks.start_soon, function, *args)  # type: ignore[arg-type]
+    def start_task(self, body: Body, work: object, scope: anyio.CancelScope) -> None:
+        self._start_task(body, work, scope, self.context.copy())
+
+    def interrupt(self, error: BaseException) -> None:
+        """End the tree at once, and have `running` raise the error."""
+        self._fatal = self._fatal or error
+        self._tasks.cancel_scope.cancel()
 
     def _root_gone(self, _: object) -> None:
         reason = self._root.reason
@@ -152,7 +160,10 @@ class System:
         try:
             # The shield lets the tree stop in order when the code around it is cancelled.
             with anyio.CancelScope(shield=True):
-                async with anyio.create_task_group() as self._tasks:
+                async with (
+                    anyio.create_task_group() as self._tasks,
+                    open_tasks() as self._start_task,
+                ):
                     self._steps.appendleft(self._root.start)
                     self._tasks.start_soon(self._pump)
                     self._tasks.start_soon(self._ring)
@@ -161,8 +172,9 @@ class System:
         except BaseExceptionGroup as group:
             # Such as a KeyboardInterrupt that landed in a handler. The host gets it unwrapped.
             self._fatal = group.exceptions[0] if len(group.exceptions) == 1 else group
-            host.cancel()
         finally:
+            if self._fatal is not None:
+                host.cancel()
             if self._root.state != "dead":
                 self._root.abort(ActorError("the event loop interrupted the system"))
             self.executor.close()

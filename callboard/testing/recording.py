@@ -115,7 +115,7 @@ def _pieces(name: str, request: Request) -> tuple[tuple[str, str], ...]:
     return (
         ("the model", name),
         ("the settings", _json(request.settings)),
-        ("the system prompt", request.system[: request.stable_chars or None]),
+        ("the system prompt", request.stable_system),
         *((f"the tool {tool.name}", _json(tool)) for tool in request.tools),
         *((f"message {n}", _words(item)) for n, item in enumerate(request.messages, 1)),
     )

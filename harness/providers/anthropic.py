@@ -254,10 +254,7 @@ class AnthropicMessages(HttpModel):
         usual = _SMALL_MAX_TOKENS if "smallOutput" in quirks else _MAX_TOKENS
         max_tokens = settings.max_output_tokens or usual
         fields: Json = {"max_tokens": max_tokens}
-        split = request.stable_chars
-        if system := content_blocks(request.system[:split]) + content_blocks(
-            request.system[split:]
-        ):
+        if system := content_blocks(request.stable_system) + content_blocks(request.varying_system):
             system[0]["cache_control"] = _BREAKPOINT
             fields["system"] = system
         if request.tools:

@@ -42,7 +42,7 @@ async def test_the_sections_come_in_order_and_the_first_five_never_change(opened
     first, _, second = model.requests
     order = ["identity", "resources", "instructions", "skills", "contract", "wake", "mode"]
     assert (labels(first.system), labels(second.system)) == (order, [*order, "memory"])
-    stable = first.system[: first.stable_chars]
+    stable = first.stable_system
     assert labels(stable) == order[:5] and second.system.startswith(stable)
     ids = str(Agent(name="coder", model=model).id), str(workspace_id("default"))
     for text in (*ids, "Use tabs.", "Be brief.", "Your role is tester.", "Ship it.", "deploy: For"):

@@ -242,8 +242,8 @@ async def test_the_stable_prompt_does_not_depend_on_the_order_of_a_listing(opene
         async with opened(model, mcp_servers={"s": wayward()}) as runtime:
             await ask(await runtime.conversation(name))
     first, second = model.requests
-    assert "mcp__s__echo" in first.system[: first.stable_chars]
-    assert first.system[: first.stable_chars] == second.system[: second.stable_chars]
+    assert "mcp__s__echo" in first.stable_system
+    assert first.stable_system == second.stable_system
     assert first.tools == second.tools
 
 

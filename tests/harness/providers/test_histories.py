@@ -120,7 +120,7 @@ async def test_thinking_bound_to_an_old_prompt_costs_one_refusal_in_all(wire):
 async def test_cache_breakpoints_sit_on_the_stable_prompt_and_move_with_the_history(wire):
     wired = wire("anthropic", ["Hi"])
     history = [HELLO, *(item for n in range(4) for item in tool_turn(f"c{n}"))]
-    await wired.ask(*history, system="stable, then not", stable_chars=7, tools=[ECHO])
+    await wired.ask(*history, system="stable,", varying_system=" then not", tools=[ECHO])
     body = wired.mock.requests[0].body
     marks = [(block["text"], "cache_control" in block) for block in body["system"]]
     assert marks == [("stable,", True), (" then not", False)]
