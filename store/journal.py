@@ -65,8 +65,6 @@ class Journal:
 
     __slots__ = (
         "_batch",
-        "_entries_key",
-        "_progress_key",
         "_saved_progress",
         "_sounded",
         "_ticker",
@@ -107,8 +105,6 @@ class Journal:
         self._ticker = ticker
         self._sounded = False
         self._batch: Batch | None = None
-        self._entries_key = shelf.keys.entries(record.thread_id)
-        self._progress_key = shelf.keys.progress(run_id)
         self._saved_progress = b""
         self.progress = shelf.progress(run_id) if lost else Progress()
         self._load_thread(record)
@@ -217,7 +213,7 @@ class Journal:
     # The thread
 
     def append(self, entry: thread.Entry) -> None:
-        self.put(self._entries_key + number(self.length + 1), entry)
+        self.put(self.shelf.keys.entries(self.thread_id) + number(self.length + 1), entry)
         self.length += 1
         if type(entry) is AssistantMessage:
             self.turn_index = self.length
@@ -268,7 +264,7 @@ class Journal:
         batch, store, self._batch = self._batch or Batch(), self.shelf.store, None
         self.stream.flush(batch)
         if (progress := encode(self.progress)) != self._saved_progress:
-            batch.changes[self._progress_key] = self._saved_progress = progress
+            batch.changes[self.shelf.keys.progress(self.run_id)] = self._saved_progress = progress
         if not batch.changes:
             return store.settled()
         stored = store.submit(batch)

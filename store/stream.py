@@ -30,12 +30,11 @@ from callboard.supervision import Promise
 class Stream:
     """Holds only the events that are not yet on disk. A reader that is behind reads the disk."""
 
-    __slots__ = ("_bells", "_key", "_shelf", "flushed", "progress", "run_id", "seq", "tail")
+    __slots__ = ("_bells", "_shelf", "flushed", "progress", "run_id", "seq", "tail")
 
     def __init__(self, shelf: Shelf, run_id: str, progress: Progress, seq: int = 0) -> None:
         self._shelf = shelf
         self._bells = shelf.store.bells
-        self._key = shelf.keys.events(run_id)
         self.run_id = run_id
         self.progress = progress
         self.seq = self.flushed = seq
@@ -57,7 +56,7 @@ class Stream:
         if count or done:
             pieces = _merged(self.tail[len(self.tail) - count :])
             chunk = rows.Chunk(self.flushed + 1, pieces, done)
-            batch.put(self._key + number(self.seq + done), chunk)
+            batch.put(self._shelf.keys.events(self.run_id) + number(self.seq + done), chunk)
             self.flushed = self.seq
 
     def forget_when(self, stored: Promise[None]) -> None:

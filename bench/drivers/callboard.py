@@ -25,9 +25,12 @@ def counter(script: Script | None) -> Agent:
     return Agent(name="counter", model=model, tools=[tool(echo)])
 
 
-async def run(runtime: Runtime, name: str, reader: Reader) -> None:
+async def run(runtime: Runtime, name: str, reader: Reader | None) -> None:
+    """With no reader, the run is left to go on by itself."""
     chat = await runtime.conversation(name, agent="counter")
     started = await chat.send(PROMPT)
+    if reader is None:
+        return
     async for event in started.events():
         if event.type == "text":
             reader.text(event.text)

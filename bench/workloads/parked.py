@@ -1,4 +1,4 @@
-"""Runs that wait in a model call, each with a caller waiting for its events."""
+"""Runs that wait in a model call."""
 
 import resource
 from functools import partial
@@ -28,6 +28,7 @@ class Parking(Script):
     parked = 0
     awaited = 0
     arrived: anyio.Event
+    never: anyio.Event
 
     async def deltas(self, turn: int) -> list[str]:
         if not self.parking:
@@ -36,24 +37,27 @@ class Parking(Script):
         if self.parked == self.awaited:
             self.arrived.set()
         try:
-            await anyio.sleep_forever()
+            await self.never.wait()
         finally:
             self.parked -= 1
         raise AssertionError("unreachable")
 
 
-async def probe(driver: ModuleType, data: Path, runs: int, limit_s: float | None) -> NoReturn:
+async def probe(
+    driver: ModuleType, data: Path, runs: int, limit_s: float | None, read: bool
+) -> NoReturn:
     script = Parking(tool_turns=1, deltas_per_turn=2)
     process = psutil.Process()
     most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    async def caller(name: str) -> NoReturn:
-        await run(name, Reader())
-        raise WorkNotDone(f"{name} ended while its model call was waiting")
+    async def caller(name: str) -> None:
+        await run(name, Reader() if read else None)
+        if read:
+            raise WorkNotDone(f"{name} ended while its model call was waiting")
 
     async with driver.open_runtime(data, script) as run, anyio.create_task_group() as tasks:
         await script.play(run, "warm-up")
-        script.parking = True
+        script.parking, script.never = True, anyio.Event()
         before = resident_bytes()
         began = perf_counter()
         while script.awaited < runs:
@@ -83,7 +87,7 @@ def compare(bench: Bench) -> Report:
 
     def measure(contender: Contender, runs: int) -> Figures:
         limit_s = PEER_TIME_LIMIT_S if runs == many and not contender.ours else None
-        return bench.probe(__name__, contender, runs=runs, limit_s=limit_s)
+        return bench.probe(__name__, contender, runs=runs, limit_s=limit_s, read=not contender.ours)
 
     ours = [each for each in bench.agent_runtimes if each.ours]
     figures = {
@@ -95,14 +99,20 @@ def compare(bench: Bench) -> Report:
     memory = {runs: pick(figures[runs], "kb_per_run") for runs in figures}
     threads = {runs: pick(figures[runs], "threads") for runs in figures}
     over_durable = against(memory[usual], DURABLE_PEERS, min)
+    with_reader = partial(bench.probe, __name__, runs=usual, limit_s=None, read=True)
+    read = memory[usual] | pick(bench.medians(ours, with_reader, rounds=1), "kb_per_run")
     report.columns = {
         **{f"KB/run at {runs:,}": memory[runs] for runs in memory},
         f"KB/run at {usual:,} over the best durable peer": over_durable,
+        f"KB/run at {usual:,}, each with a reader": read,
+        "the same over the best durable peer": against(read, DURABLE_PEERS, min),
         **{f"threads at {runs:,}": threads[runs] for runs in threads},
         f"runs parked of {many:,}": pick(figures[many], "runs"),
     }
     report.notes += [
         "Memory is the growth of the resident set, from one sample.",
+        "A peer's run lives in the task that reads its events. Callboard's has a task of its own, "
+        "so a reader is a second one, and is counted only where a row says so.",
         f"On the way to {many:,}, a peer is stopped and measured after {PEER_TIME_LIMIT_S} s, "
         "or when it is running out of file descriptors.",
     ]
