@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, Protocol
 
@@ -15,6 +16,7 @@ PAGE_BYTES: Final = 2**20
 READERS: Final = 1024
 LOCK_FILE_BYTES: Final = (READERS + 2) * 64
 COMMITS_BETWEEN_SWEEPS: Final = 256
+GROWTH_BYTES: Final = 2**18
 
 Changes = Mapping[bytes, bytes | None]
 Row = tuple[bytes, bytes]
@@ -38,10 +40,13 @@ class LmdbDisk:
     def __init__(self, path: Path, *, read_only: bool = False, sync: bool = True) -> None:
         self.path = path
         self._commits = 0
+        self._file_bytes = 0
         try:
             if not read_only:
                 path.mkdir(mode=0o700, exist_ok=True)
-            _reserve(path / "lock.mdb")
+            if os.access(path, os.W_OK):
+                # LMDB would map a sparse lock file, and on a full disk its first write is SIGBUS.
+                _fill(path / "lock.mdb", LOCK_FILE_BYTES, os.O_CREAT)
             self.env = lmdb.open(
                 str(path),
                 map_size=MAP_BYTES,
@@ -54,6 +59,7 @@ class LmdbDisk:
             )
             # A reader that was killed keeps its slot, and pins old pages, until someone sweeps.
             self.env.reader_check()
+            self._page_bytes = self.env.stat()["psize"]
         except (lmdb.Error, OSError) as error:
             raise StoreError(f"Cannot open the store in {path}: {error}") from error
 
@@ -98,6 +104,15 @@ class LmdbDisk:
                 f"Cannot write to the store in {self.path} ({error}). Is the disk full? "
                 "All that was acknowledged before is safe."
             ) from error
+        self._grow_ahead()
+
+    def _grow_ahead(self) -> None:
+        """A sync that lengthens the file also waits for the file system's journal. Few should."""
+        used_bytes = (self.env.info()["last_pgno"] + 1) * self._page_bytes
+        if used_bytes >= self._file_bytes:
+            self._file_bytes = used_bytes + GROWTH_BYTES
+            with suppress(OSError):  # A full disk fails the commit that needs the room.
+                _fill(self.path / "data.mdb", self._file_bytes)
 
     def sync(self) -> None:
         """For a copy that was opened with `sync` off, because its commits are safe elsewhere."""
@@ -107,9 +122,8 @@ class LmdbDisk:
         self.env.close()
 
 
-def _reserve(lock: Path) -> None:
-    """LMDB would map a sparse lock file, and on a full disk its first write there is SIGBUS."""
-    missing = LOCK_FILE_BYTES - (lock.stat().st_size if lock.exists() else 0)
-    if missing > 0 and os.access(lock.parent, os.W_OK):
-        with open(os.open(lock, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+def _fill(path: Path, size: int, flags: int = 0) -> None:
+    """Lengthen the file to `size` with zeros that take real room."""
+    if (missing := size - (path.stat().st_size if path.exists() else 0)) > 0:
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "ab") as file:
             file.write(bytes(missing))
