@@ -172,6 +172,7 @@ class Launcher:
             cwd=cwd,
             home=folders.home,
             tmp=folders.tmp,
+            state=folders.state,
             read_only=read_only,
             readable=(*readable, *mirrors, *(Path(m) for repo in repos for m in repo.mounts)),
             sources={Path(repo.path): folders.root / str(repo.name) for repo in repos},

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from callboard.isolation.sandbox.links import FILE, FOLDER, link_folder
 from callboard.isolation.sandbox.view import SYSTEM, View
 
 OWN = "/.callboard"
 _EMPTY = ("--tmpfs",)
-_MAX_LINKS = 500
 
 
 class Mounts:
@@ -54,16 +54,21 @@ class Mounts:
         if self._shows_host(path) and os.path.exists(path):
             self.at[path] = ("--ro-bind", stand_in)
 
-    def link_entries(self, place: str, folder: str, seen_at: str) -> None:
-        """Fill `place` with links to the entries of `folder`, around what is mounted there."""
-        if os.path.islink(folder) or not os.access(f"{folder}/", os.R_OK):
-            return
-        taken = self.names_under(place)
-        for name in sorted(os.listdir(folder))[:_MAX_LINKS]:
-            if name not in taken and name != ".git":
-                self.at[f"{place}/{name}"] = ("--symlink", f"{seen_at}/{name}")
-            elif name in taken and f"{place}/{name}" not in self.at:
-                self.link_entries(f"{place}/{name}", f"{folder}/{name}", f"{seen_at}/{name}")
+    def link_entries(self, place: str, worktree: str, seen_at: str, store: Path) -> None:
+        """Fill `place` with links to the entries of `worktree`, around what is mounted there."""
+        fixed = {}
+        for path, (how, *origin) in list(self.at.items()):
+            if path.startswith(f"{place}/") and self._deciding(os.path.dirname(path))[0] == place:
+                inside = path[len(place) + 1 :]
+                if how == "--symlink":
+                    fixed[inside] = self.at.pop(path)[1]
+                elif not origin or os.path.isdir(origin[0]):
+                    fixed[inside] = FOLDER
+                elif os.path.exists(origin[0]):
+                    fixed[inside] = FILE
+                else:
+                    del self.at[path]
+        self.at[place] = ("--ro-bind", link_folder(store, worktree, seen_at, fixed))
 
     def names_under(self, place: str) -> set[str]:
         start = f"{place}/"
@@ -94,16 +99,16 @@ def plan_mounts(view: View) -> Mounts:
             mounts.replace(str(path), str(stand_in))
     mounts.bind(str(view.root), writable=not view.read_only)
     mounts.bind(str(view.home), writable=True)
-    # An editable install names the source checkout, and must find the agent's files there.
-    if sources:
-        mounts.bind(str(view.root), at=f"{OWN}/root")
-    for source, worktree in sources.items():
-        mounts.link_entries(source, worktree, f"{OWN}/root/{os.path.basename(worktree)}")
     # Keep bwrap from making mount points deep in /tmp, where the agent may have planted links.
     for name in mounts.names_under("/tmp"):
         if (view.tmp / name).is_symlink():
             (view.tmp / name).unlink()
         mounts.at.setdefault(f"/tmp/{name}", _EMPTY)
+    # An editable install names the source checkout, and must find the agent's files there.
+    for source, worktree in sources.items():
+        mounts.bind(str(view.root), at=f"{OWN}/root")
+        seen_at = f"{OWN}/root/{os.path.basename(worktree)}"
+        mounts.link_entries(source, worktree, seen_at, view.state)
     return mounts
 
 

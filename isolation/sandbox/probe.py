@@ -48,6 +48,7 @@ def _try(sandbox: Sandbox, remark: str) -> Probe:
             cwd=folder,
             home=folder,
             tmp=folder,
+            state=folder,
             read_only=False,
         )
         argv, env = sandbox.wrap(["/bin/sh", "-c", ":"], {}, view)

@@ -57,6 +57,7 @@ class View(Struct, frozen=True, kw_only=True):
 
     `sources` maps each source checkout to its worktree under `root`. `gateway` is a Unix socket
     or a loopback port, as the backend asks, and `ports` are the host's that may be reached.
+    The backend may keep things in `state`, which is not shown.
     """
 
     host: HostView
@@ -64,6 +65,7 @@ class View(Struct, frozen=True, kw_only=True):
     cwd: Path
     home: Path
     tmp: Path
+    state: Path
     read_only: bool
     readable: tuple[Path, ...] = ()
     sources: Mapping[Path, Path] = {}

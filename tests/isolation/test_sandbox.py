@@ -221,6 +221,7 @@ def test_the_seatbelt_profile_puts_deeper_paths_later_and_no_path_in_its_text():
         cwd=odd,
         home=home / "data/home",
         tmp=home / "data/tmp",
+        state=home / "data/state",
         read_only=True,
         gateway=4000,
     )
