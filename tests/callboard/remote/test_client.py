@@ -77,17 +77,20 @@ async def test_calls_waits_and_streams_outlast_a_restart(served):
         assert sorted(map(repr, seen)) == sorted(map(repr, replayed))
 
 
-async def test_a_feed_goes_on_after_a_cancelled_wait(served):
+async def test_a_feed_goes_on_after_a_cancelled_wait(served, tmp_path):
+    cancelled = tmp_path / "cancelled"  # The run cannot end before a wait has been cancelled.
     async with connect(served.url, token=served.token) as runtime:
-        feed = (await (await runtime.conversation("a")).send("count 20")).events()
-        seen, cancelled = [await anext(feed)], 0
+        chat = await runtime.conversation("a")
+        feed = (await chat.send(f"until {cancelled} count 20")).events()
+        seen = [await anext(feed)]
         while seen[-1].type != "done":
             with anyio.CancelScope() as scope:
                 scope.cancel()
                 seen.append(await anext(feed))
-            cancelled += scope.cancelled_caught
-            seen += [await anext(feed)] if seen[-1].type != "done" else []
-        assert cancelled
+            if scope.cancelled_caught:
+                cancelled.touch()
+                seen.append(await anext(feed))
+        assert cancelled.exists()
         assert [event.seq for event in seen] == list(range(1, len(seen) + 1))
 
 

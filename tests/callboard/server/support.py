@@ -39,7 +39,10 @@ async def wipe() -> str:
 
 
 async def _obey(request):
-    """The last message says what to do: `hang`, `count N`, `flood`, a tool's name, or anything."""
+    """The last message says what to do: `hang`, `count N`, `flood`, a tool's name, or anything.
+
+    `until PATH count N` does not end its reply before that file exists.
+    """
     last = request.messages[-1]
     words = last.text.split() if isinstance(last, UserMessage) else []
     if isinstance(last, ToolResult):
@@ -50,6 +53,8 @@ async def _obey(request):
     elif "count" in words:
         for n in range(int(words[-1])):
             yield Text(f"{n} ")
+            await anyio.sleep(0.005)
+        while words[0] == "until" and not os.path.exists(words[1]):
             await anyio.sleep(0.005)
     elif "flood" in words:
         for _ in range(150):
@@ -91,7 +96,9 @@ class Served:
         self.url = "http://127.0.0.1:0"
         self.start()
         self.token = self.server.keyring.owner_token
-        self.http = httpx2.Client(base_url=self.url, headers=bearer(self.token), trust_env=False)
+        self.http = httpx2.Client(
+            base_url=self.url, headers=bearer(self.token), trust_env=False, timeout=60
+        )
 
     def start(self):
         self.server = Server(**self._server_options)

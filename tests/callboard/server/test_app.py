@@ -20,7 +20,7 @@ def started(served, text):
 
 
 def test_only_the_openapi_document_is_open_to_all(served):
-    with httpx2.Client(base_url=served.url, trust_env=False) as anyone:
+    with httpx2.Client(base_url=served.url, trust_env=False, timeout=60) as anyone:
         paths = anyone.get("/openapi.json").json()["paths"]
         del paths["/v1/sign-in"]
         for path, (method,) in paths.items():
@@ -95,7 +95,9 @@ def test_overload_is_refused_and_one_user_cannot_take_all(tmp_path):
         streams.close()
         eventually(lambda: served.server._api._streams._total == 0)
         with pytest.raises(httpx2.ReadTimeout):  # A wait that is given up frees its place too.
-            served.http.post("/v1/run/wait", json={"run": run}, timeout=0.05)
+            served.http.post(
+                "/v1/run/wait", json={"run": run}, timeout=httpx2.Timeout(60, read=0.05)
+            )
         eventually(lambda: served.server._api._streams._total == 0)
 
 

@@ -39,12 +39,13 @@ def test_a_stream_goes_on_across_a_kill_and_a_dead_servers_file_is_ignored(tmp_p
         serve_command(tmp_path) as (server, address),
         blocking.connect(address.url, token=address.token) as runtime,
     ):
-        chat = runtime.conversation("a")
-        feed, run = chat.events(), chat.send("count 60")
+        chat, killed = runtime.conversation("a"), tmp_path / "killed"
+        feed, run = chat.events(), chat.send(f"until {killed} count 60")
         seen = [next(feed) for _ in range(30)]
         server.kill()
         eventually(lambda: find_server(tmp_path) is None)
         assert (tmp_path / "server.json").exists()
+        killed.touch()
         with serve_command(tmp_path, address.url.rpartition(":")[2]):
             while not getattr(seen[-1], "agent", None):
                 seen.append(next(feed))
