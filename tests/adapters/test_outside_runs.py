@@ -79,10 +79,11 @@ async def test_a_huge_line_and_a_flood_of_errors_are_read(either):
     assert "not JSON" in written and "[redacted]" in written and "cbrun_" not in written
 
 
-async def test_a_silent_program_is_ended_at_the_mode_s_limit(either, monkeypatch):
+async def test_a_silent_program_is_ended_at_the_mode_s_limit(either, fast_forward):
     async with open_outside(either) as runtime:
-        monkeypatch.setitem(MODES, "chat", replace(MODES["chat"], silence_limit_s=1))
-        log = await ask(await chat_of(runtime), do(["wait_for", "never"]))
+        run = await held_run(await chat_of(runtime))
+        fast_forward(MODES["chat"].silence_limit_s)
+        log = await run.wait()
         assert not running(str(either.data))
     assert (log.status, log.liveness, log.error_family) == ("error", "stalled", "silentRun")
     with pytest.raises(ProcessLookupError):
@@ -215,12 +216,14 @@ async def test_a_pause_stops_the_program_until_the_run_is_resumed(host):
 
 
 async def test_a_clean_close_lets_a_tool_finish_and_the_work_goes_on_at_the_next_open(host):
+    slow = "touch begun; until test -e closing; do sleep 0.01; done; sleep 0.3; echo Slept"
     async with open_outside(host) as runtime:
         chat = await chat_of(runtime)
-        first = await chat.send(do(["bash", "sleep 0.3; echo Slept"], *HOLD))
+        first = await chat.send(do(["bash", slow], *HOLD))
         await until(first, "toolCall")
         second = await chat.send(do(["say", "Next"]))
-        await eventually(lambda: running("sleep 0.3; echo Slept"))
+        await eventually((root(host) / "begun").exists)
+        (root(host) / "closing").touch()
     (root(host) / "go").touch()
     async with open_outside(host) as runtime:
         chat = await chat_of(runtime)

@@ -94,6 +94,7 @@ def test_nothing_heavy_is_imported_for_a_model_of_ones_own():
 
 
 @pytest.mark.anyio
+@pytest.mark.usefixtures("patient_drain")
 async def test_a_provider_made_by_hand_uses_its_own_key_and_is_closed_with_the_runtime():
     with MockProvider(lambda request: "Hi", api_key=None) as mock:
         models = Models(KEYS)

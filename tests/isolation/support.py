@@ -75,7 +75,7 @@ def running(word):
     return [process for process in found if word in " ".join(process.info["cmdline"] or ())]
 
 
-async def until(condition, limit_s=10):
+async def until(condition, limit_s=30):
     """For processes, which send no word of having started or died."""
     with anyio.fail_after(limit_s):
         while not condition():

@@ -115,17 +115,18 @@ async def test_an_app_that_github_rejects_is_reported(host, source, github):
         assert "GitHub failed on GET /repos/acme/app" in await sh(place, "git fetch", ok=False)
 
 
-async def test_a_remote_on_this_machine_is_guarded_too(either, source, tmp_path):
+async def test_a_remote_on_this_machine_is_guarded_too(either, source, tmp_path, fast_forward):
     git(tmp_path, "clone", "--bare", source, "remote.git")
     git(source, "remote", "add", "origin", "../remote.git")
     async with either.run(source) as place:
         assert "denied" in await sh(place, f"git fetch && {PUSH}", ok=False)
 
     async def slow_approver(effect, detail):
-        await anyio.sleep(1.1)
+        fast_forward(31)
+        await anyio.sleep(0.1)
 
     async with either.run(source, ask=slow_approver) as place:
-        done = await place.shell("git push", timeout_s=1)
+        done = await place.shell("git push", timeout_s=30)
         assert done.exit_code == 0, done.output
     assert git(tmp_path / "remote.git", "show", "callboard/c1:app.py") == "two"
 

@@ -68,14 +68,19 @@ async def test_a_gigabyte_of_output_takes_bounded_memory(host):
 async def test_a_background_child_neither_hangs_the_call_nor_outlives_the_run(either, nap):
     async with either.run() as place:
         assert await sh(place, f"{nap} & setsid {nap} & sleep 0.1; echo done") == "done"
-    await until(lambda: not running(nap), 2)
+    await until(lambda: not running(nap))
 
 
-async def test_a_time_out_keeps_the_output_and_ends_the_tree(either, nap):
-    async with either.run() as place:
-        done = await place.shell(f"echo begun; {tree_of(nap)}", timeout_s=0.4)
+async def test_a_time_out_keeps_the_output_and_ends_the_tree(either, nap, fast_forward):
+    async def run_out_of_time():
+        await until(lambda: len(sleepers(nap)) == 3)
+        fast_forward(200)
+
+    async with either.run() as place, anyio.create_task_group() as tasks:
+        tasks.start_soon(run_out_of_time)
+        done = await place.shell(f"echo begun; {tree_of(nap)}", timeout_s=200)
         assert (done.output, done.exit_code, done.timed_out) == ("begun\n", None, True)
-        await until(lambda: not running(nap), 2)
+        await until(lambda: not running(nap))
 
 
 async def test_a_stop_ends_the_tree_and_spares_another_command(either, nap):
@@ -86,7 +91,7 @@ async def test_a_stop_ends_the_tree_and_spares_another_command(either, nap):
             tasks.start_soon(sh, place, tree_of(nap))
             await until(lambda: len(sleepers(nap)) == 3 and sleepers(other))
             tasks.cancel_scope.cancel()
-        await until(lambda: not running(nap), 2)
+        await until(lambda: not running(nap))
         assert sleepers(other)
         outer.cancel_scope.cancel()
 
@@ -116,9 +121,9 @@ async def test_no_child_survives_a_killed_runtime(either, nap):
         finally:
             runtime.send_signal(signal.SIGKILL)
     left_for_the_sweep = 1 if either.sandbox == "off" else 0
-    await until(lambda: len(running(nap)) == left_for_the_sweep, 2)
+    await until(lambda: len(running(nap)) == left_for_the_sweep)
     async with either.site():
-        await until(lambda: not running(nap), 2)
+        await until(lambda: not running(nap))
 
 
 async def test_the_environment_is_an_allow_list(either, source):

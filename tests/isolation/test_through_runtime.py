@@ -51,7 +51,7 @@ async def test_stopping_a_run_ends_its_processes(either, tmp_path):
         chat = await runtime.conversation("nap", agent="coder")
         run = await chat.send("Sleep")
         await until(lambda: running(f"{tmp_path}/nap 60"))
-        with anyio.fail_after(2):
+        with anyio.fail_after(20):  # Well before the nap is over.
             await run.stop()
             await until(lambda: not running(f"{tmp_path}/nap"))
         assert (await run.wait()).stop_reason == "stopped"

@@ -4,7 +4,6 @@ import signal
 import sys
 
 import anyio
-import psutil
 import pytest
 
 from callboard import Agent, InvalidInput, McpServer, Rule, tool
@@ -19,6 +18,7 @@ from tests.adapters.mcp_client.support import (
     running,
     wayward,
 )
+from tests.isolation.support import running as running_with
 from tests.support import (
     Script,
     ask,
@@ -41,7 +41,7 @@ async def test_the_real_git_server_is_used_and_its_being_killed_is_survived(open
     server = McpServer(command=sys.executable, args=["-m", "mcp_server_git", "-r", str(repo)])
 
     async def kill():
-        [child] = [each for each in psutil.Process().children() if str(repo) in each.cmdline()]
+        [child] = [each for each in running_with(str(repo)) if each.ppid() == os.getpid()]
         os.kill(child.pid, signal.SIGKILL)
         with anyio.fail_after(10):
             while not opened.machine.crashes:
@@ -95,14 +95,19 @@ async def test_an_endless_message_ends_the_server(opened, monkeypatch):
     assert len(losses(opened)) == 1
 
 
-async def test_a_slow_call_reports_progress_and_times_out_and_is_cancelled(opened, tmp_path):
+async def test_a_slow_call_reports_progress_and_times_out_and_is_cancelled(
+    opened, tmp_path, fast_forward
+):
     model = calling("pid", "hang", "pid")
-    server = wayward(timeout_s=0.5, env={"CALLS": str(tmp_path / "calls")})
+    server = wayward(timeout_s=30, env={"CALLS": str(tmp_path / "calls")})
     async with opened(model, mcp_servers={"s": server}) as runtime:
         run = await (await runtime.conversation("c")).send("Go")
+        async for event in run.events():
+            if getattr(event, "partial", False):
+                fast_forward(30)
         partial = [e.content for e in await events_of(run) if getattr(e, "partial", False)]
     before, slow, after = results(model.requests[-1])
-    assert "did not finish within 0.5 s" in slow.content
+    assert "did not finish within 30 s" in slow.content
     assert before.content == after.content
     assert partial == ["working"]
     assert "cancelled" in (tmp_path / "calls").read_text()

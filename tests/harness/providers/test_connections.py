@@ -278,7 +278,7 @@ async def test_a_server_that_does_nothing_times_out(scheme, body):
         assert sockets_to(server) == []
 
 
-async def test_a_slow_reader_holds_the_server_back_and_does_not_time_out(scheme):
+async def test_a_slow_reader_holds_the_server_back_and_does_not_time_out(scheme, fast_forward):
     sent = 0
 
     async def handle(peer):
@@ -290,8 +290,9 @@ async def test_a_slow_reader_holds_the_server_back_and_does_not_time_out(scheme)
             sent += 2**20
 
     async with talking(handle, scheme) as (_, pool):
-        response = await pool.post({}, b"{}", 0.4)
+        response = await pool.post({}, b"{}", 20)
         received = len(await response.read())
+        fast_forward(21)
         await anyio.sleep(0.5)
         assert sent < 32 * 2**20
         while chunk := await response.read():

@@ -96,7 +96,8 @@ async def test_thinking_that_a_stop_cut_short_is_not_sent_back(talk, prefix):
 
 
 async def test_a_silent_stream_is_retried(talk, prefix):
-    async with talk(f"{prefix}:test", [Silence(), "Fine."], idle_s=0.2) as (chat, _):
+    replies = iter([Silence()])  # A busy machine can make a later reply seem silent too.
+    async with talk(f"{prefix}:test", lambda _: next(replies, "Fine."), idle_s=0.2) as (chat, _):
         run = await chat.send("Go")
         notices = [event.message async for event in run.events() if isinstance(event, Debug)]
         assert (await run.wait()).delivered

@@ -1,6 +1,7 @@
 """The three providers against the mock, over real sockets."""
 
 import logging
+import socket
 import traceback
 from contextlib import aclosing
 
@@ -14,7 +15,6 @@ from callboard.testing.provider import (
     Cut,
     Garbage,
     HttpError,
-    MockProvider,
     RateLimit,
     RawBody,
     Silence,
@@ -29,6 +29,7 @@ REPLY = [Thinking("First I should think this over."), Text("Writing the file ðŸ˜
 HELLO = UserMessage("Hello")
 
 
+@pytest.mark.usefixtures("patient_drain")
 async def test_a_reply_streams_and_goes_back_with_its_reasoning(wire, prefix):
     wired = wire(prefix, [REPLY, "Done."], delta_chars=5)
     first = await wired.ask()
@@ -167,9 +168,11 @@ async def test_a_request_that_does_not_fit_is_too_long(wire, prefix):
 
 
 async def test_a_server_that_is_down_is_transient(wire, prefix):
-    with MockProvider() as gone:
-        env = gone.env
-    error = (await wire(prefix, [], env=env).ask()).error
+    with socket.socket() as held:  # So that nothing else listens on the port.
+        held.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{held.getsockname()[1]}"
+        env = {"ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1"}
+        error = (await wire(prefix, [], env=env).ask()).error
     assert (error.kind, error.code) == ("transient", "unreachable")
 
 
@@ -205,6 +208,7 @@ async def test_only_a_stale_connection_is_retried_and_only_once(wire):
     assert answers == []
 
 
+@pytest.mark.usefixtures("patient_drain")
 async def test_concurrent_requests_stay_within_the_bound(wire):
     wired = wire("openai", lambda request: "Hi", limits={"max_concurrent_requests": 5})
     async with anyio.create_task_group() as group:
