@@ -105,7 +105,11 @@ async def test_a_subscriber_past_what_a_crash_kept_is_told_what_to_drop(opened):
         opened.data,
         """
         async def main():
-            model = Script(["stored", lambda: anyio.sleep(0.3), "lost", "lost", "lost", die])
+            async def flushed():
+                while any(stream.tail for stream in runtime._stage.store.streams.values()):
+                    await anyio.sleep(0.01)
+
+            model = Script(["stored", flushed, "lost", "lost", "lost", die])
             async with Runtime.open(DATA, agents=[Agent(name="coder", model=model)]) as runtime:
                 await ask(await runtime.conversation("c"))
         """,

@@ -105,7 +105,12 @@ async def test_after_sigkill_each_subagent_goes_on_where_it_was(opened):
         from tests.actors.test_subagents import family
 
         async def main():
-            later = [lambda: anyio.sleep(0.3), die]
+            async def quick_has_ended():
+                while not any(log.delivered for log in await runtime.runs()):
+                    await anyio.sleep(0.01)
+                await runtime._stage.store.settled()
+
+            later = [quick_has_ended, die]
             model = family(
                 Go=Script([call("task", prompt="Slow"), call("task", prompt="Quick")]),
                 Quick=Script(["quick", Usage(cost_cents=1)]),

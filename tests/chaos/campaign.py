@@ -31,8 +31,14 @@ def warm_up(folder):
         (place := folder / f"warm-{backend}").mkdir()
 
         async def briefly(place=place):
-            with anyio.move_on_after(0.2):
-                await Life(place, [], 0).live(last=False)
+            (record := place / "record").touch()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(Life(place, [], 0).live, False)
+                while (
+                    sum(type(each) is seen.Waited for each in seen.decode(record.read_bytes())) < 10
+                ):
+                    await anyio.sleep(0.1)
+                tasks.cancel_scope.cancel()
 
         anyio.run(briefly, backend=backend)
 

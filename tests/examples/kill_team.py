@@ -16,8 +16,8 @@ from callboard.store.maintenance.verify import verify
 TEAM = Path(__file__).parents[2] / "examples/team.py"
 
 
-def start(data):
-    process = subprocess.Popen([sys.executable, TEAM, data], stdout=subprocess.PIPE, text=True)
+def start(data, program=(TEAM,)):
+    process = subprocess.Popen([sys.executable, *program, data], stdout=subprocess.PIPE, text=True)
     process.stdout.readline()
     return process
 
@@ -43,10 +43,16 @@ def kill_and_compare(folder, kills, seed=0):
         with start(data := folder / str(n)) as process:
             time.sleep(chance.uniform(0, seconds))
             process.kill()
-        with read_only(data) as store:
-            cut_short += sum(1 for _ in outbox(store, 0)) < published(expected)
-        outcome, _ = finish(data)
-        assert outcome == expected, f"Kill {n} ended with {outcome}, not {expected}."
+        cut_short += recover(data, expected)
+    return cut_short
+
+
+def recover(data, expected):
+    """Finish what a kill left, and return whether there was work left."""
+    with read_only(data) as store:
+        cut_short = sum(1 for _ in outbox(store, 0)) < published(expected)
+    outcome, _ = finish(data)
+    assert outcome == expected, f"Kill {data.name} ended with {outcome}, not {expected}."
     return cut_short
 
 

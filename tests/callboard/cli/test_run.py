@@ -95,7 +95,7 @@ def test_sigterm_lets_the_tool_finish_and_resume_goes_on(cli):
 
 def test_after_sigkill_each_conversation_resumes_with_its_own_model(cli):
     def script(request):
-        return f"Back on {request.model}." if request.turn else bash("echo begun; sleep 5")
+        return f"Back on {request.model}." if request.turn else bash("echo begun; sleep 60")
 
     with MockProvider(script) as mock:
         cli.env |= mock.env
@@ -108,7 +108,7 @@ def test_after_sigkill_each_conversation_resumes_with_its_own_model(cli):
         resumed = cli("resume", "--sandbox", "off")
     assert resumed.returncode == 0, resumed.stderr
     assert resumed.stdout.index("Back on one.") < resumed.stdout.index("Back on two.")
-    assert resumed.stdout.count("╭ bash echo begun; sleep 5") == 2
+    assert resumed.stdout.count("╭ bash echo begun; sleep 60") == 2
     assert {request.format for request in mock.requests[2:]} == {"openai", "anthropic"}
     assert all("outcome is unknown" in each.messages[-1].content for each in mock.requests[2:])
     newest = cli.logs()[0]
@@ -118,7 +118,7 @@ def test_after_sigkill_each_conversation_resumes_with_its_own_model(cli):
 
 
 def test_a_recovered_run_hears_a_new_message_in_its_first_model_call(cli, provider):
-    mock = provider([bash("echo begun; sleep 5"), "Done."])
+    mock = provider([bash("echo begun; sleep 60"), "Done."])
     process = cli.start(*RUN, "openai:local", "--conversation", "c")
     cli.read_until(process.stdout, "│ begun")
     process.kill()

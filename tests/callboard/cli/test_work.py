@@ -1,6 +1,4 @@
 import json
-import time
-from datetime import datetime
 
 import pytest
 
@@ -35,6 +33,12 @@ agents = [
     Agent(name="ann", model=FunctionModel(reply), budget_policy="small", checker="bob"),
     Agent(name="bob", model=FunctionModel(reply)),
 ]
+"""
+A_DAY_AGO = """
+import time
+from callboard.supervision import Source
+
+Source.now = lambda _: time.time() - 86_400
 """
 CONFIG = """
 [budget_policies.small]
@@ -94,8 +98,10 @@ def test_a_pipeline_runs_with_its_input_and_fails_the_command_if_it_fails(cli, t
 
 
 def test_work_fires_a_follow_up_that_has_come_due(cli, team):
-    [added] = team("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "0.3", *SETUP)
-    time.sleep(max(datetime.fromisoformat(added["due_at"]).timestamp() - time.time(), 0))
+    adding = ("follow-ups", "add", "c", "Look", "--agent", "bob", "--after", "3600", *SETUP)
+    (cli.folder / "app.py").write_text(APP + A_DAY_AGO)
+    team(*adding)
+    (cli.folder / "app.py").write_text(APP)
     assert "To do them: callboard work" in cli("resume").stderr
     assert "1 run ended, 1 delivered" in cli("work", *SETUP).stderr
     assert [each["status"] for each in team("follow-ups", "list")] == ["done"]
