@@ -55,6 +55,9 @@ if TYPE_CHECKING:
     from callboard.harness.recall import Embedder
 
 CLOSING_TRIES: Final = 8
+CLOSING_MARGIN_S: Final = (
+    15  # After the tools' grace time, for actors to stop and reactions to hear.
+)
 
 
 class Runtime(Workspace, Subscriptions):
@@ -192,7 +195,7 @@ class Runtime(Workspace, Subscriptions):
         # If the store has failed, the next open recovers the runs as it would after a crash.
         with suppress(CallboardError):
             for _ in range(CLOSING_TRIES):
-                with anyio.move_on_after(stage.limits.shutdown_grace_s + 15):
+                with anyio.move_on_after(stage.limits.shutdown_grace_s + CLOSING_MARGIN_S):
                     await self._finish_work(grace_ends)
                     return
                 if stage.store.settled().settled:

@@ -231,6 +231,19 @@ def test_so_is_what_a_step_starts_through_the_blocking_runtime(tmp_path):
         assert len(runtime.tickets(status="completed")) == 2
 
 
+def test_and_what_a_plain_tool_starts_through_it(tmp_path):
+    def file() -> str:
+        return runtime.create_ticket("More", assignee="ann").id
+
+    again = pipeline(ask_coder("a"), triggers=[Trigger("TicketFinished")])
+    coder = agent("coder", per_wake(lambda _: [call("file")]), tools=[file])
+    agents = [coder, agent("ann", Script())]
+    with blocking.Runtime.open(tmp_path / "data", agents=agents, pipelines=[again]) as runtime:
+        runtime.create_ticket("Mine", assignee="ann")
+        runtime.idle()
+        assert (len(runtime.pipeline_runs()), len(runtime.tickets())) == (1, 2)
+
+
 async def test_triggered_runs_count_against_the_chain(opened):
     triggers = [Trigger("PipelineFinished")]
     many = [pipeline(Step(id="a", function=id), name=f"p{n}", triggers=triggers) for n in range(9)]

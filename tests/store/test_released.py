@@ -6,8 +6,9 @@ import pytest
 
 from callboard import maintenance
 from callboard.store.store import FORMAT_VERSION
-from tests.store.released import FIXTURES, HERE, load, read_whole, rows_of
+from tests.store.released import FIXTURES, HERE, WORK_FIXTURES, load, read_whole, rows_of
 from tests.store.released.scene import Scene
+from tests.store.released.team import Team
 from tests.support import ask, assert_paired, results, said
 
 pytestmark = pytest.mark.anyio
@@ -34,6 +35,7 @@ def as_known(now, then):
 
 def test_the_current_format_has_a_fixture():
     assert HERE / f"format-{FORMAT_VERSION}.txt" in FIXTURES
+    assert HERE / f"work-{FORMAT_VERSION}.txt" in WORK_FIXTURES
 
 
 def test_it_is_whole(data):
@@ -79,4 +81,19 @@ async def test_its_open_runs_resume(data):
     assert said(request).count("A steer that waits.") == 1
     for request in scene.requests:
         assert_paired(request)
+    assert maintenance.verify(data).flaws == []
+
+
+@pytest.mark.parametrize("fixture", WORK_FIXTURES, ids=lambda path: path.stem)
+async def test_its_work_reads_as_it_did_and_goes_on(data, fixture):
+    then = json.loads(fixture.with_suffix(".json").read_bytes())
+    assert all(then.values()) and maintenance.verify(data).flaws == []
+    async with Team(resumed=True).open(data, recover=False) as runtime:
+        assert as_known(await Team.read(runtime), then) == then
+        await (chat := await runtime.conversation("held")).hand_back()
+        assert await runtime.idle() == []
+        assert [message.text for message in await chat.messages()].count("Owed") == 1
+        (run,) = await runtime.pipeline_runs(pipeline="p")
+        run = await runtime.pipeline_run(run.id)
+        assert (run.status, run.steps["b"].output) == ("completed", {"from": "the input"})
     assert maintenance.verify(data).flaws == []

@@ -1,6 +1,7 @@
 """Stores as releases wrote them: `format-N.txt` has one row a line, key and value in base64.
 
-`format-N.json` is what the public API read from it at the time.
+`format-N.json` is what the public API read from it at the time. `work-N` are the same for
+tickets, pipelines and the rest.
 """
 
 from base64 import b64decode
@@ -13,6 +14,7 @@ from callboard.store.maintenance.copies import write_rows
 
 HERE = Path(__file__).parent
 FIXTURES = sorted(HERE.glob("format-*.txt"))
+WORK_FIXTURES = sorted(HERE.glob("work-*.txt"))
 
 
 def rows_of(fixture):

@@ -1,6 +1,6 @@
-"""`make released`: write the fixture of the current format, and the table in docs/store.md.
+"""`make released`: write the fixtures of the current format, and the table in docs/store.md.
 
-It overwrites that fixture, so a released one is first copied to a name of its own.
+It overwrites them, so released ones are first copied to names of their own.
 """
 
 import re
@@ -17,6 +17,7 @@ from callboard.store.maintenance.work_tables import WORK_TABLES
 from callboard.store.store import FORMAT_VERSION
 from tests.store.released import HERE, load, read_whole, stored
 from tests.store.released.scene import Scene, stage_everything
+from tests.store.released.team import Team
 
 PAGE = HERE.parents[2] / "docs/store.md"
 
@@ -33,18 +34,28 @@ async def staged_rows(data):
     return rows
 
 
-async def main(scratch):
-    rows = await staged_rows(scratch / "staged")
-    async with Scene(resumed=True).open(load(rows, scratch / "read"), recover=False) as runtime:
-        shown = await read_whole(runtime)
-    fixture = HERE / f"format-{FORMAT_VERSION}.txt"
+def write(name, rows, shown):
+    fixture = HERE / f"{name}-{FORMAT_VERSION}.txt"
     fixture.write_bytes(
         b"".join(b"%b %b\n" % (b64encode(k), b64encode(v)) for k, v in rows.items())
     )
     fixture.with_suffix(".json").write_bytes(msgspec.json.encode(shown) + b"\n")
+    print(f"Wrote {len(rows)} rows to {fixture}")
+
+
+async def main(scratch):
+    rows = await staged_rows(scratch / "staged")
+    async with Scene(resumed=True).open(load(rows, scratch / "read"), recover=False) as runtime:
+        shown = await read_whole(runtime)
+    write("format", rows, shown)
+    team = Team()
+    async with team.open(scratch / "team") as runtime:
+        await team.stage(runtime)
+        rows = stored(scratch / "team")
+    async with Team(resumed=True).open(load(rows, scratch / "work"), recover=False) as runtime:
+        write("work", rows, await Team.read(runtime))
     table = re.compile(r"^\| Table \| Key \|.*?(?=\n\n)", re.MULTILINE | re.DOTALL)
     PAGE.write_text(table.sub(lambda _: TABLES.as_markdown(), PAGE.read_text()))
-    print(f"Wrote {len(rows)} rows to {fixture}")
 
 
 if __name__ == "__main__":
