@@ -30,8 +30,10 @@ AGENTS = [counter(SCRIPT), Agent(name="clock", model=FunctionModel(_clock))]
 
 
 @asynccontextmanager
-async def served(data: Path) -> AsyncIterator[tuple[Runtime, Address]]:
-    command = ["serve", "--port", "0", "--data", str(data), "--app", f"{__name__}:AGENTS"]
+async def served(
+    data: Path, app: str = f"{__name__}:AGENTS"
+) -> AsyncIterator[tuple[Runtime, Address]]:
+    command = ["serve", "--port", "0", "--data", str(data), "--app", app]
     env = os.environ | {"CALLBOARD_RECALL": "off"}  # As in process, whichever extras are installed.
     command = [sys.executable, "-m", "callboard", *command]
     async with await anyio.open_process(command, env=env, stderr=None) as server:

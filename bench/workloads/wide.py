@@ -1,12 +1,9 @@
-"""Shapes of work that the other workloads leave out. They have no peer and no target."""
+"""Long histories over real providers, a large repo, and the CLI. No peer and no target."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -17,96 +14,6 @@ import anyio
 from bench.report import Report, pick
 from bench.runner import Bench, Figures
 from bench.script import expect
-
-
-async def _rate(data: Path, agent, runs: int, at_once: int, **options) -> float:
-    from callboard import Runtime
-    from callboard.load import measure
-
-    async with Runtime.open(data, agents=[agent], **options) as runtime:
-        await measure(runtime, 1, 1)
-        return (await measure(runtime, runs, at_once)).runs_per_s
-
-
-def _slow_disk():
-    from callboard.machine import Machine
-
-    class SlowDisk(Machine):
-        @asynccontextmanager
-        async def disk(self, data: Path, wait_s: float) -> AsyncIterator:
-            async with super().disk(data, wait_s) as disk:
-                commit = disk.commit
-                disk.commit = lambda *batch: (time.sleep(0.005), commit(*batch))
-                yield disk
-
-    return SlowDisk()
-
-
-def _blocking_rate(data: Path, agent, runs: int, threads: int) -> float:
-    from callboard import blocking
-
-    def one(n: int) -> None:
-        *_, done = runtime.conversation(f"c{n}").send("Go").events()
-        expect("delivered", done.log.delivered, True)
-
-    with (
-        blocking.Runtime.open(data, agents=[agent]) as runtime,
-        ThreadPoolExecutor(threads) as pool,
-    ):
-        one(-1)
-        began = perf_counter()
-        list(pool.map(one, range(runs)))
-        return runs / (perf_counter() - began)
-
-
-async def _shapes(data: Path, runs: int) -> Figures:
-    from msgspec.structs import replace
-
-    from callboard import Text, ToolCall, tool
-    from callboard.load import RunShape, scripted_agent
-    from callboard.testing import FunctionModel
-
-    async def large() -> str:
-        return "x" * 65_536
-
-    def plain(n: int) -> str:
-        return str(n)
-
-    async def delegating(request):
-        top = request.messages[0].text == "Go" and not request.turn
-        for part in [ToolCall("", "task", {"prompt": f"Part {n}"}) for n in range(10)] * top:
-            yield part
-        yield Text("Done.")
-
-    standard = scripted_agent(RunShape())
-    many = [*standard.tools, *(tool(plain, name=f"tool_{n}") for n in range(29))]
-    big = scripted_agent(RunShape(), [(tool(large, max_result_chars=65_536), {})])
-    cases = {
-        "standard, 50 at a time": (standard, runs, 50, {}),
-        "standard, one at a time": (standard, runs // 5, 1, {}),
-        "standard, 1,000 at a time": (standard, runs * 2, 1_000, {}),
-        "read-only tool": (scripted_agent(RunShape(read_only=True)), runs, 50, {}),
-        "plain def tool": (scripted_agent(RunShape(), [(plain, {"n": 1})]), runs, 50, {}),
-        "64 KB tool results": (big, runs // 4, 50, {}),
-        "30 tools": (replace(standard, tools=many), runs, 50, {}),
-        "ten subagents each": (
-            replace(standard, model=FunctionModel(delegating)),
-            runs // 4,
-            50,
-            {},
-        ),
-        "5 ms more for each commit": (standard, runs, 50, {"machine": _slow_disk()}),
-    }
-    figures = {
-        f"runs/s: {name}": await _rate(data / str(n), agent, count, at_once, **options)
-        for n, (name, (agent, count, at_once, options)) in enumerate(cases.items())
-    }
-    for threads, count in ((1, runs // 5), (50, runs)):
-        rate = partial(_blocking_rate, data / f"threads-{threads}", standard, count, threads)
-        figures[f"runs/s: blocking facade, {threads} at a time"] = await anyio.to_thread.run_sync(
-            rate
-        )
-    return figures
 
 
 async def _providers(data: Path, turns: int) -> Figures:
@@ -190,15 +97,19 @@ def _cli(data: Path) -> Figures:
     return figures
 
 
-async def probe(driver: ModuleType, data: Path, runs: int, turns: int, files: int) -> Figures:
-    figures = await _shapes(data, runs) | await _providers(data, turns) | await _search(data, files)
+async def probe(driver: ModuleType, data: Path, turns: int, files: int) -> Figures:
+    figures = await _providers(data, turns) | await _search(data, files)
     return figures | await anyio.to_thread.run_sync(_cli, data)
 
 
 def compare(bench: Bench) -> Report:
-    runs, turns, files = (100, 20, 500) if bench.quick else (1_000, 300, 100_000)
+    turns, files = (20, 500) if bench.quick else (300, 100_000)
     ours = [each for each in bench.agent_runtimes if each.ours]
-    measure = partial(bench.probe, __name__, runs=runs, turns=turns, files=files)
+    measure = partial(bench.probe, __name__, turns=turns, files=files)
     figures = bench.medians(ours, measure, rounds=1)
     names = next(iter(figures.values()), {})
-    return Report("Wide: other shapes of work", ours, {name: pick(figures, name) for name in names})
+    return Report(
+        "Wide: long histories, a large repo and the CLI",
+        ours,
+        {name: pick(figures, name) for name in names},
+    )
