@@ -4,17 +4,18 @@ Everything here is synchronous and runs on the event loop's thread. A cell never
 would wait for (a task, a child, a timer) calls back into `wind_down` or `Family._advance`.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Iterable
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
-from anyio import CancelScope, get_cancelled_exc_class
+from anyio import CancelScope
 
 from callboard.supervision.actor import Actor
 from callboard.supervision.errors import ActorError
 from callboard.supervision.family import Family
-from callboard.supervision.mailbox import Asked, Ref, current_handler
-from callboard.supervision.messages import Exited, Snapshot, State
+from callboard.supervision.holder import Holder, crashes
+from callboard.supervision.mailbox import Asked, current_handler
+from callboard.supervision.messages import Snapshot, State
 from callboard.supervision.policy import Child
 from callboard.supervision.promise import Promise
 from callboard.supervision.timers import Timer
@@ -28,15 +29,6 @@ MESSAGES_PER_TURN: Final = 256
 _BURIED: Final[Child[Any]] = Child("", Actor, "temporary")
 
 
-def _crashes() -> tuple[type[BaseException], ...]:
-    """What goes to the supervisor. `KeyboardInterrupt` and `SystemExit` go to the host.
-
-    On asyncio, a future that somebody else cancelled raises a cancellation in whoever reads it.
-    Let through, that would cancel every task of the system.
-    """
-    return (Exception, get_cancelled_exc_class())
-
-
 def _as_exception(error: BaseException) -> Exception:
     """A stray cancellation must not be raised again in those who hear of the crash."""
     if isinstance(error, Exception):
@@ -46,42 +38,28 @@ def _as_exception(error: BaseException) -> Exception:
     return stray
 
 
-class Cell(Ref[M]):
+class Cell(Holder[M]):
     __slots__ = (
         "_actor",
         "_gone",
         "_grace",
         "_leaving",
-        "_live",
-        "_owed",
-        "_tasks",
-        "_watchers",
-        "_watching",
         "family",
-        "next_timer",
         "parent",
         "spec",
         "starts",
     )
 
     def __init__(self, system: "System", spec: Child[M], parent: Family | None) -> None:
-        Ref.__init__(self, system, spec.name, spec.capacity)
+        Holder.__init__(self, system, spec.name, spec.capacity)
         self.spec = spec
         self.parent = parent
         self.starts = 0
         self._actor: Actor[M] | None = None
-        # The same instance, but only until it begins to end.
-        self._live: Actor[M] | None = None
         self.family: Family | None = None
         self._gone: Promise[None] | None = None
         self._grace: Timer | None = None
         self._leaving = False
-        self.next_timer: Timer | None = None
-        # Dicts serve as sets here, because their order is the same in every process.
-        self._owed: dict[Promise[Any], None] | None = None
-        self._tasks: dict[CancelScope, None] | None = None
-        self._watchers: dict[Cell[Any], None] | None = None
-        self._watching: dict[Cell[Any], None] | None = None
 
     @property
     def system(self) -> "System":
@@ -133,7 +111,7 @@ class Cell(Ref[M]):
             actor = self._actor = self._live = self.spec.make(*self.spec.args)
             actor._cell = self
             starting = actor.started()
-        except _crashes() as error:
+        except crashes() as error:
             self.crash(error)
             return
         if starting is None:
@@ -177,7 +155,7 @@ class Cell(Ref[M]):
             answer = self._actor.receive(message)
         except BaseException as error:
             self._owe(reply)
-            if not isinstance(error, _crashes()):
+            if not isinstance(error, crashes()):
                 raise
             self.crash(error)
             return
@@ -193,19 +171,6 @@ class Cell(Ref[M]):
                 reply.resolve(answer)
         if self._leaving or self._closed:
             self._resume()
-
-    def _owe(self, reply: Promise[Any] | None) -> None:
-        """Remember an unanswered ask, so that it fails if this instance ends first."""
-        if reply is not None and not reply.settled:
-            if self._owed is None:
-                self._owed = {}
-            self._owed[reply] = None
-            reply.on_settled(self._answered)
-
-    def _answered(self, reply: Promise[Any]) -> None:
-        assert self._owed is not None
-        del self._owed[reply]
-        self._owed = self._owed or None
 
     def _hold(self, pending: Awaitable[object], reply: Promise[Any] | None) -> None:
         """Keep the mailbox shut while a task awaits `pending`."""
@@ -230,30 +195,6 @@ class Cell(Ref[M]):
         elif self._mail is not None:
             self._schedule()
 
-    # What an instance owns
-
-    def start_task(self, actor: Actor[M], function: Callable[[], Awaitable[object]]) -> CancelScope:
-        return self._start_task(function) if actor is self._live else CancelScope()
-
-    def _start_task(self, function: Callable[[], Awaitable[object]]) -> CancelScope:
-        scope = CancelScope()
-        if self._tasks is None:
-            self._tasks = {}
-        self._tasks[scope] = None
-        self._system.start_task(self._task, function, scope)
-        return scope
-
-    async def _task(self, function: Callable[[], Awaitable[object]], scope: CancelScope) -> None:
-        failure: BaseException | None = None
-        try:
-            with scope:
-                await function()
-        except _crashes() as error:
-            failure = error
-        except BaseException as error:  # noqa: BLE001 - it is raised in the host
-            self._system.interrupt(error)
-        self._system.context.run(self._task_ended, scope, failure)
-
     def _task_ended(self, scope: CancelScope, failure: BaseException | None) -> None:
         if self._tasks is None or scope not in self._tasks or self._system.aborted:
             return
@@ -270,59 +211,6 @@ class Cell(Ref[M]):
         elif was_handler:
             self._resume()
             self._run()
-
-    def after(self, actor: Actor[M], delay_s: float, message: object) -> Timer:
-        timer = self._system.call_later(delay_s, Cell._deliver_now, self, message)
-        if actor is self._live:
-            timer.belong_to(self)
-        else:
-            timer.cancel()
-        return timer
-
-    def _deliver_now(self, message: object) -> None:
-        if self._state == "idle" and self._mail is None:
-            self._handle(message, None)
-        else:
-            self._put(message)
-
-    def settled(self, actor: Actor[M], promise: Promise[Any], message: object) -> None:
-        if actor is not self._live:
-            return
-        if promise.error is None:
-            self._put(message)
-        else:
-            self.crash_soon(promise.error)
-
-    def watch(self, actor: Actor[M], other: Ref[Any]) -> None:
-        assert isinstance(other, Cell)
-        if actor is not self._live:
-            return
-        if other._state == "dead":
-            self._put(Exited(other, other.reason))
-            return
-        if self._watching is None:
-            self._watching = {}
-        if other._watchers is None:
-            other._watchers = {}
-        self._watching[other] = other._watchers[self] = None
-
-    def _disown(self) -> None:
-        """End the instance's timers and watches."""
-        self._live = None
-        while self.next_timer is not None:
-            self.next_timer.cancel()
-        if self._watching is not None:
-            for other in self._watching:
-                if other._watchers is not None:
-                    del other._watchers[self]
-            self._watching = None
-
-    def _tell_watchers(self) -> None:
-        watchers, self._watchers = self._watchers, None
-        for watcher in watchers or ():
-            assert watcher._watching is not None
-            del watcher._watching[self]
-            watcher._put(Exited(self, self.reason))
 
     def gone(self) -> Promise[None]:
         if self._gone is None:
@@ -419,7 +307,7 @@ class Cell(Ref[M]):
         """Return whether the hook is still running."""
         try:
             stopping = actor.stopped(self.reason)
-        except _crashes() as error:
+        except crashes() as error:
             self._report(error)
             return False
         if stopping is not None:
@@ -446,10 +334,6 @@ class Cell(Ref[M]):
             self.wind_down()
         else:
             self.halt(None)
-
-    def _fail_owed(self) -> None:
-        for reply in list(self._owed or ()):
-            reply.reject(self._died(self.reason))
 
     def bury(self) -> None:
         self._state = "dead"

@@ -16,7 +16,7 @@ from callboard.remote.transport import Frames
 HEARTBEAT_S: Final = 15
 RECHECK_S: Final = 1
 WRITE_BYTES: Final = 32 * 1024
-# Events that follow a write within this time share the next one.
+# Events that follow a write within this time share the next one, unless that is full or the last.
 GATHER_S: Final = 0.01
 
 
@@ -35,6 +35,7 @@ class EventStream:
         self._ending = b""
         self._ready = anyio.Event()
         self._taken: anyio.Event | None = None
+        self._gathering = anyio.CancelScope()
 
     async def read(self) -> None:
         try:
@@ -45,12 +46,14 @@ class EventStream:
                     self._size += len(items)
                     self._ready.set()
                     if self._size >= WRITE_BYTES:
+                        self._gathering.cancel()
                         self._taken = anyio.Event()
                         await self._taken.wait()
             self._ending = b"event: end\ndata: null\n\n"
         except CallboardError as error:
             self._ending = failure(self._report(error))
         self._ready.set()
+        self._gathering.cancel()
 
     async def write(self, send: Send, recheck: Callable[[], object]) -> bytes:
         """Return the last bytes. `recheck` raises if the reader may no longer read."""
@@ -61,7 +64,8 @@ class EventStream:
                     await self._ready.wait()
             rest_s = written + GATHER_S - anyio.current_time()
             if rest_s > 0 and not self._ending and self._size < WRITE_BYTES:
-                await anyio.sleep(rest_s)
+                with anyio.CancelScope() as self._gathering:
+                    await anyio.sleep(rest_s)
             written = anyio.current_time()
             if written - checked > RECHECK_S:
                 recheck()

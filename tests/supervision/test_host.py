@@ -175,3 +175,29 @@ def test_ids_rise_and_a_seed_repeats_them():
     ids = [one.new_id() for _ in range(100)]
     assert ids == sorted(set(ids)) == [two.new_id() for _ in range(100)]
     assert one.new_id(after="7" * 32) > "7" * 32
+
+
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
+def test_an_interrupt_inside_a_task_reaches_the_host_after_the_other_tasks_end(backend):
+    ended = []
+
+    async def linger():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.lowlevel.checkpoint()
+            ended.append("lingering")
+
+    async def leave():
+        raise SystemExit(3)
+
+    async def main():
+        tree = Tree()
+        async with tree.running(tree.child("a")) as [a]:
+            await a.ask(lambda actor: [actor.start_task(each) for each in (linger, leave)])
+            await anyio.sleep_forever()
+
+    with pytest.raises(SystemExit, match="3"):
+        anyio.run(main, backend=backend)
+    assert ended == ["lingering"]

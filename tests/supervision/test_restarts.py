@@ -204,3 +204,21 @@ async def test_the_tree_moves_on_from_a_task_that_ignores_cancellation():
         await a.stop()
         tree.system.ended.on_settled(gate.resolve)
     assert tree.story() == "-a -root done"
+
+
+@pytest.mark.parametrize("end", [boom, Actor.stop])
+async def test_a_parent_stops_when_its_significant_child_is_gone_for_good(end):
+    tree = Tree()
+    main = tree.child("main", restart="temporary", significant=True)
+    parent = tree.child("parent", tree.child("aide", significant=True), main, restart="transient")
+    async with tree.running(parent) as [ref]:
+        aide, main = await ref.ask(lambda actor: actor.children)
+        aide.tell(boom)
+        await aide.ask(itself)
+        main.tell(end)
+        await settle()
+        assert (tree.story(), ref.alive, ref.reason) == (
+            "-aide +aide -main -aide -parent",
+            False,
+            None,
+        )
