@@ -85,10 +85,10 @@ class Cluster:
         return cluster
 
     @classmethod
-    async def find(cls, nats: Client, name: str) -> Self:
+    async def find(cls, nats: Client, name: str, patience_s: float = PATIENCE_S) -> Self:
         ask = partial(nats.jetstream(timeout=REQUEST_TIMEOUT_S).stream_info, f"{name}-leases")
         try:
-            info = await patiently(ask, NO_STREAM)
+            info = await patiently(ask, NO_STREAM, patience_s)
         except StoreError as error:
             raise Unreachable(str(error)) from None
         if info is None:
@@ -144,9 +144,11 @@ class Cluster:
         await patiently(add, NAME_IN_USE)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], harmless: int | None = None) -> T:
+async def patiently(
+    attempt: Callable[[], Awaitable[T]], harmless: int | None = None, patience_s: float = PATIENCE_S
+) -> T:
     """Repeat a request through an election. The error code `harmless` gives None."""
-    deadline = anyio.current_time() + PATIENCE_S
+    deadline = anyio.current_time() + patience_s
     while True:
         try:
             return await attempt()
@@ -156,7 +158,7 @@ async def patiently(attempt: Callable[[], Awaitable[T]], harmless: int | None = 
                 return None  # type: ignore[return-value]
             if code == NO_REPLICAS_ON_ONE_SERVER:
                 raise StoreError(f"A lone NATS server takes --replicas 1: {error}") from error
-            if isinstance(error, ConnectionClosedError) or anyio.current_time() > deadline:
+            if isinstance(error, ConnectionClosedError) or anyio.current_time() >= deadline:
                 raise StoreError(
                     f"JetStream is off, or refuses, or is silent: {error}. "
                     "Was nats-server started with -js?"

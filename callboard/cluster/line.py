@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context
 from functools import partial
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import anyio
 import sniffio
@@ -17,6 +17,9 @@ from callboard.cluster.layout import Cluster
 from callboard.remote.errors import Unreachable
 
 T = TypeVar("T")
+
+# How long to ask for the cluster. Any longer wait is for the client's own patience to allow.
+ELECTION_S: Final = 5.0
 
 
 class Line:
@@ -71,7 +74,7 @@ class Line:
     async def _find(self) -> Cluster:
         if self._nats is None:
             self._nats = await self._stack.enter_async_context(self._address.connected())
-        return await Cluster.find(self._nats, self._address.name)
+        return await Cluster.find(self._nats, self._address.name, ELECTION_S)
 
     async def _run(self, function: Callable[[], Awaitable[T]]) -> T:
         if self._loop is None:
