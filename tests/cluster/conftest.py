@@ -31,7 +31,9 @@ def url(server):
 async def cluster(url):
     """Of one shard."""
     async with (address := Address(url)).connected() as connection:
-        yield await Cluster.found(connection, address.name, shards=1, lease_s=1)
+        cluster = await Cluster.found(connection, address.name, shards=1, lease_s=1)
+        cluster.js = connection.jetstream(timeout=30)  # Unlike a worker, a test asks only once.
+        yield cluster
 
 
 @pytest.fixture

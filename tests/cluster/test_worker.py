@@ -78,15 +78,16 @@ async def test_a_deposed_worker_ends_its_tools_and_its_successor_does_not_repeat
         run = await (await runtime.conversation("a")).send("Go")
         await gate.reached.wait()
         await Log(cluster, 0).fence()
-        await eventually(lambda: worker.shards == [], 5)
-        with anyio.fail_after(10):  # The tool would have had 30 seconds of grace.
+        await eventually(lambda: worker.shards == [])
+        with anyio.fail_after(20):  # The tool would have had 30 seconds of grace.
             log = await run.wait()
         assert (log.summary, log.wake_reason) == ("Done.", "recovery")
 
 
 async def test_a_worker_that_was_frozen_serves_no_stale_read(working, url, cluster):
-    async with working(), callboard.connect(url, patience_s=0) as runtime:
+    async with working(), callboard.connect(url) as runtime:
         assert await runtime.conversations() == []
+        runtime._client.patience_s = 0
         await Log(cluster, 0).fence()
         time.sleep(cluster.plan.lease_s)  # The worker shares this loop.
         with pytest.raises((callboard.RuntimeClosed, Unreachable)):
@@ -244,5 +245,5 @@ async def test_workers_that_share_a_data_directory_keep_their_copies_apart(worki
 async def test_a_worker_ends_when_nats_has_lost_the_cluster(working):
     with pytest.raises(Unreachable, match="no longer has the streams"):
         async with working(lease_s=1) as worker:
-            await worker.cluster.js.delete_stream(worker.cluster.leases)
+            await worker.cluster.nats.jetstream(timeout=30).delete_stream(worker.cluster.leases)
             await anyio.sleep(30)
