@@ -58,6 +58,8 @@ class Git:
             "GIT_NO_LAZY_FETCH": "1",
             "GIT_OPTIONAL_LOCKS": "0",
             "GIT_TERMINAL_PROMPT": "0",
+            # Else glibc gives zlib's buffers back after each object: half the time of packing.
+            "MALLOC_TOP_PAD_": str(4 * 2**20),
             **variables,
         }
 

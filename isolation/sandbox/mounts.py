@@ -4,7 +4,7 @@ It is planned for every command, so paths are plain strings: `pathlib` would cos
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from callboard.isolation.sandbox.links import FILE, FOLDER, link_folder
@@ -12,6 +12,8 @@ from callboard.isolation.sandbox.view import SYSTEM, View
 
 OWN = "/.callboard"
 _EMPTY = ("--tmpfs",)
+
+Resolve = Callable[[str], str]
 
 
 class Mounts:
@@ -33,14 +35,21 @@ class Mounts:
         place, how = self._deciding(path)
         return how[1:] == (place,)
 
-    def show(self, paths: Iterable[Path | str]) -> None:
-        real = {str(path): os.path.realpath(path) for path in paths}
+    def show(self, paths: Iterable[Path | str], resolve: Resolve = os.path.realpath) -> None:
+        real = {path: resolve(path) for path in map(str, paths)}
         for target in sorted(real.values()):
             if not self._shows_host(target):
                 self.bind(target)
         for path in sorted(real):
             if not self._shows_host(path) and self._deciding(path)[1][0] != "--symlink":
                 self.at[path] = ("--symlink", real[path])
+
+    def reach(self, program: str) -> str:
+        """Where the host's program is inside. It is mounted only if it has to be."""
+        if self._deciding(program)[0] == "/usr":
+            return program
+        self.bind(program, at=(place := f"{OWN}/{os.path.basename(program)}"))
+        return place
 
     def hide(self, paths: Iterable[Path | str]) -> None:
         for path in sorted(map(str, paths)):
@@ -82,16 +91,17 @@ class Mounts:
         return words
 
 
-def plan_mounts(view: View) -> Mounts:
+def plan_mounts(view: View, remembered: Resolve) -> Mounts:
+    """`remembered` resolves the paths of the system and the toolchains, which are surveyed once."""
     mounts, host = Mounts(), view.host
     sources = {str(source): str(worktree) for source, worktree in view.sources.items()}
     mounts.bind(str(view.tmp), at="/tmp", writable=True)
     # Root needs no capability to write the kernel's settings, and some of them name programs.
     mounts.bind("/proc/sys")
-    mounts.show(filter(os.path.exists, SYSTEM))
+    mounts.show(filter(os.path.exists, SYSTEM), remembered)
     mounts.at |= dict.fromkeys(sources, _EMPTY)
     mounts.hide(host.hidden)
-    mounts.show(path for path in host.toolchains if not _in_worktree(str(path), sources))
+    mounts.show((p for p in host.toolchains if not _in_worktree(str(p), sources)), remembered)
     mounts.show(path for path in (*host.mounts, *view.readable) if str(path) not in sources)
     mounts.hide([*host.hidden, *(f"{source}/.git" for source in sources)])
     for path, stand_in in host.stand_ins.items():

@@ -24,6 +24,11 @@ _SETTINGS = re.compile(
 )
 # Their programs do not work without these, so they are never emptied.
 _NEEDED = re.compile(r"/(settings\.xml|gradle\.properties|go\.env|activate\.d/[^/]+)$")
+# A version manager is often a clone, with plugins that are too, and each stand-in costs a mount.
+_LINE_OF_PUBLIC_CLONE = re.compile(
+    rb'\[(core|remote "origin"|branch "ma(in|ster)")\]|\t(\w+ = (true|false|0)|remote = origin'
+    rb"|(fetch|merge) = \+?refs/[\w*:/.-]+|url = https://github\.com/[\w.-]+/[\w.-]+)"
+)
 _CODE = re.compile(
     r"bin|sbin|include|share|src|man|docs?|tests?|objects|certs|__pycache__|site-packages"
     r"|python\d\.\d+t?|rustlib|gems|pkg|registry|conda-meta"
@@ -52,6 +57,8 @@ def stand_ins(private: Iterable[Path], system: Iterable[Path], folder: Path) -> 
         elif os.path.isfile(real) and os.access(real, os.R_OK):
             with open(real, "rb") as file:
                 content = file.read(_MAX_BYTES)
+            if all(map(_LINE_OF_PUBLIC_CLONE.fullmatch, content.splitlines())):
+                continue
             emptied = _ONLY_SECRETS.search(path) or (is_private and not _NEEDED.search(path))
             if (safe := b"" if emptied else _without_secrets(content)) != content:
                 shown[real] = _keep(folder / hashlib.sha256(safe).hexdigest()[:24], safe)

@@ -40,6 +40,19 @@ async def test_the_settings_of_toolchains_in_use_are_empty(boxed):
         assert set((await sh(place, look)).split()) == {*needed, "venv/pip.conf"}
 
 
+@pytest.mark.parametrize(
+    ("user", "more", "shown"),
+    [("", "", True), ("canary@", "", False), ("", "[credential]\n\thelper = canary\n", False)],
+)
+async def test_only_a_plain_public_clone_keeps_its_git_settings(boxed, user, more, shown):
+    config = f'[remote "origin"]\n\turl = https://{user}github.com/pyenv/pyenv.git\n{more}'
+    write(boxed.home, {".pyenv/.git/config": config, ".pyenv/shims/python": ""})
+    boxed.env["PATH"] += f":{boxed.home}/.pyenv/shims"
+    async with boxed.run() as place:
+        seen = await sh(place, f"cat {boxed.home}/.pyenv/.git/config")
+    assert seen.split() == (config.split() if shown else [])
+
+
 async def test_the_systems_settings_keep_their_addresses(boxed, tmp_path, monkeypatch):
     kept = {
         "pip.conf": "[global]\r\nindex-url = https://{me:canary@}index.example/simple\r\n",
