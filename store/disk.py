@@ -93,7 +93,7 @@ class LmdbDisk:
                 self.env.reader_check()
             with self.env.begin(write=True) as transaction:
                 cursor = transaction.cursor()
-                cursor.putmulti([row for row in changes.items() if row[1] is not None])  # type: ignore[misc]
+                cursor.putmulti(row for row in changes.items() if row[1] is not None)  # type: ignore[misc]
                 for key in [key for key, value in changes.items() if value is None]:
                     transaction.delete(key)
                 for prefix in drops:

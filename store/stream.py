@@ -1,7 +1,6 @@
 """The events of a live run: to subscribers at once, and to the disk in chunks."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -30,7 +29,7 @@ from callboard.supervision import Promise
 class Stream:
     """Holds only the events that are not yet on disk. A reader that is behind reads the disk."""
 
-    __slots__ = ("_bells", "_shelf", "flushed", "progress", "run_id", "seq", "tail")
+    __slots__ = ("_bells", "_shelf", "_storing", "flushed", "progress", "run_id", "seq", "tail")
 
     def __init__(self, shelf: Shelf, run_id: str, progress: Progress, seq: int = 0) -> None:
         self._shelf = shelf
@@ -39,6 +38,7 @@ class Stream:
         self.progress = progress
         self.seq = self.flushed = seq
         self.tail: list[Event] = []
+        self._storing: list[int] = []
 
     def add_delta(self, kind: type[Text | Thinking], text: str) -> None:
         self.seq += 1
@@ -60,9 +60,15 @@ class Stream:
             self.flushed = self.seq
 
     def forget_when(self, stored: Promise[None]) -> None:
-        stored.on_settled(partial(self._forget, self.flushed))
+        """Leaves no new object behind. One for each live run at each flush would set off Python's
+        collector all the time, and with it full collections that stall every stream.
+        """
+        if stored.error is None:
+            self._storing.append(self.flushed)
+            stored.on_settled(self)
 
-    def _forget(self, through_seq: int, stored: Promise[None]) -> None:
+    def __call__(self, stored: Promise[None]) -> None:
+        through_seq = self._storing.pop(0)
         if stored.error is None:
             del self.tail[: max(len(self.tail) - (self.seq - through_seq), 0)]
 
