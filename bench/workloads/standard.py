@@ -56,6 +56,5 @@ def compare(bench: Bench) -> Report:
             "over the best durable peer": against(rate, DURABLE_PEERS),
         },
     )
-    report.at_least("runs/s over autogen", over_autogen, 1)
     report.at_least("runs/s over autogen", over_autogen, 2)
     return report
