@@ -44,16 +44,20 @@ class Work:
         self._env = env
         self._blocking = blocking
 
-    async def diff(self, *, stat: bool = False) -> dict[str, str]:
-        """The patch from each repo's base commit to its files now, by the repo's name."""
+    async def diff(self, *, stat: bool = False, binary: bool = False) -> dict[str, str]:
+        """The patch from each repo's base commit to its files now, by the repo's name.
+
+        `os.fsencode` gives its exact bytes. With `binary`, it holds binary files too.
+        """
+        how = (*PLAIN_DIFF, "--stat" if stat else "--binary" if binary else "-p")
         patches = {}
         for record in await self._required_records():
             shadow = self._shadow(record.name)
-            survey, how = await shadow.survey(), (*PLAIN_DIFF, "--stat" if stat else "-p")
+            survey = await shadow.survey()
             parts = [await shadow.git()(*how, record.base, survey.tree)]
             if inside := survey.submodules:
                 parts.append(await shadow.git(**inside.lend)(*how, inside.before, inside.after))
-            patches[record.name] = "".join(scrub(part) + "\n" for part in parts if part)
+            patches[record.name] = "".join(part + "\n" for part in parts if part)
         return patches
 
     async def export_branch(self, branch: str, *, force: bool = False) -> list[Exported]:

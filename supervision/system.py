@@ -131,7 +131,8 @@ class System:
 
     def call_later(self, delay_s: float, callback: Callable[[*A], object], *arguments: *A) -> Timer:
         """Like `defer`, after a delay."""
-        deadline = self.clock() + delay_s
+        if math.isnan(deadline := self.clock() + delay_s):
+            raise ValueError("a delay must not be NaN")
         if deadline < self._alarm_at:
             self._alarm.deadline = self._alarm_at = deadline
         return self._timers.add(deadline, callback, arguments)

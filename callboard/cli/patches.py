@@ -8,6 +8,7 @@ from callboard.cli.screen import Screen
 from callboard.cli.text import exact
 from callboard.domain.agent import workspace_id
 from callboard.domain.conversation import ConversationInfo
+from callboard.domain.text import scrub
 from callboard.isolation.work import Work
 
 _COLOURS: Final = {"+": "green", "-": "red", "@": "cyan"}
@@ -23,5 +24,5 @@ def print_patches(screen: Screen, patches: Mapping[str, str]) -> None:
     for repo, patch in patches.items():
         if patch and len(patches) > 1:
             screen.line(f"# {repo}", bold=True)
-        for line in patch.split("\n")[:-1]:
+        for line in scrub(patch).split("\n")[:-1]:
             screen.line(exact(line.removesuffix("\r").expandtabs()), fg=_COLOURS.get(line[:1]))

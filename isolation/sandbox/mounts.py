@@ -123,8 +123,10 @@ def plan_mounts(view: View, remembered: Resolve) -> Mounts:
 
 
 def _in_worktree(path: str, sources: Mapping[str, str]) -> bool:
-    """A folder of programs that the worktree has too is taken from there."""
-    return any(
-        f"{path}/".startswith(f"{source}/") and os.path.lexists(worktree + path[len(source) :])
-        for source, worktree in sources.items()
-    )
+    """A folder of programs that the worktree has too is taken from there.
+
+    A link is no such folder: it may well lead to the checkout's.
+    """
+    inside = (source for source in sources if f"{path}/".startswith(f"{source}/"))
+    twins = (sources[source] + path[len(source) :] for source in inside)
+    return any(os.path.lexists(twin) and os.path.realpath(twin) == twin for twin in twins)

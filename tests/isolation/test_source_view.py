@@ -24,3 +24,11 @@ async def test_mounts_inside_it_stand_among_the_worktrees_files(boxed, source):
         await sh(place, "mkdir data; printf mine > data/mine")
         listed = await sh(place, f"cd {source}; ls data; cat alias/a data/one data/mine")
         assert listed.split() == ["big", "mine", "one", "aonemine"]
+
+
+async def test_a_link_to_the_checkouts_own_environment_leads_there(boxed, source):
+    write(source, {"env/pyvenv.cfg": "", "env/bin/tool": "mine"})
+    boxed.env["PATH"] += f":{source}/env/bin"
+    async with boxed.run(source) as place:
+        await sh(place, f"ln -s {source}/env env")
+        assert await sh(place, "cat env/bin/tool") == "mine"

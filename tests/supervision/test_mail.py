@@ -255,3 +255,11 @@ async def test_a_long_lived_actor_keeps_nothing_of_its_past_watchers():
         del spec
         gc.collect()
         assert maker() is None
+
+
+async def test_a_delay_that_is_no_number_crashes_only_its_actor():
+    tree = Tree()
+    async with tree.running(tree.child("a")) as [a]:
+        with pytest.raises(ActorDied, match="NaN"):
+            await a.ask(lambda actor: actor.after(float("nan"), "never"))
+        assert (await a.ask(itself)).restarts == 1

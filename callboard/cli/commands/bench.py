@@ -52,16 +52,16 @@ def command(
     **shape: Any,
 ) -> None:
     """Measure throughput and latency here, with a scripted model and every event stored."""
-    agent = scripted_agent(RunShape(**shape), [_call(*each) for each in calls])
 
     async def run(data: str) -> Measurement:
         async with Runtime.open(data, agents=[agent]) as runtime:
             await measure(runtime, 1, 1)  # Warms up, and finds a faulty tool at once.
             return await measure(runtime, runs, concurrency)
 
-    with TemporaryDirectory(prefix="callboard-bench-", dir=folder) as data:
-        found = anyio.run(run, data, backend=backend)
     with Screen(as_json) as screen:
+        agent = scripted_agent(RunShape(**shape), [_call(*each) for each in calls])
+        with TemporaryDirectory(prefix="callboard-bench-", dir=folder) as data:
+            found = anyio.run(run, data, backend=backend)
         if as_json:
             screen.record(found)
         screen.line(

@@ -1,5 +1,6 @@
 """`callboard diff`."""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ def command(
     CONVERSATION is by default that of the newest run. It works beside a running runtime.
     """
     work = work_of(data, find_conversation(data, workspace, conversation))
-    patches = trio.run(partial(work.diff, stat=stat))
+    patches = trio.run(partial(work.diff, stat=stat, binary=not sys.stdout.isatty()))
     if repo is not None:
         if repo not in patches:
             raise NotFound(f"There is no repo {repo!r:.80}. Repos: {', '.join(patches)}.")
@@ -42,4 +43,4 @@ def command(
             return
         for name, patch in patches.items():  # Unchanged, for `git apply`.
             heading = f"# {name}\n" if patch and len(patches) > 1 else ""
-            sys.stdout.buffer.write((heading + patch).encode())
+            sys.stdout.buffer.write(os.fsencode(heading + patch))

@@ -9,7 +9,7 @@ def bench(folder, *arguments):
 
 
 def test_it_measures_the_users_own_tool_and_leaves_no_store(tmp_path):
-    (tmp_path / "mine.py").write_text("def note(text: str): open('notes', 'a').write(text)")
+    (tmp_path / "mine.py").write_text("def note(text: str): print(open('notes', 'a').write(text))")
     done = bench(tmp_path, "--turns", "3", "--call", "mine:note", '{"text": "x"}', "--json")
     found = json.loads(done.stdout)
     assert (tmp_path / "notes").read_text() == "x" * 2 * 7  # One run more warms up.
