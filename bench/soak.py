@@ -128,6 +128,7 @@ async def soak(data: Path, url: str, minutes: float) -> list[dict[str, float]]:
                 {"MB": private_mb, "threads": process.num_threads(), "files": process.num_fds()}
             )
             print(samples[-1], dict(seen), flush=True)
+        await runtime.workspaces()  # Raises if the runtime has stopped, which would look flat too.
         tasks.cancel_scope.cancel()
     return samples
 
