@@ -122,9 +122,8 @@ class RunSeat(ABC):
     async def work(self) -> Ending:
         self._begin()
         try:
-            if (
-                self.dispatch.record.delegation is None
-            ):  # A subagent has its caller's role and files.
+            # A subagent has its caller's role and files.
+            if self.dispatch.record.delegation is None:
                 if self.dispatch.role.agent.mcp_servers:
                     await self._equip()
                 if self.ledger.info.repos:

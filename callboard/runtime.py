@@ -55,9 +55,8 @@ if TYPE_CHECKING:
     from callboard.harness.recall import Embedder
 
 CLOSING_TRIES: Final = 8
-CLOSING_MARGIN_S: Final = (
-    15  # After the tools' grace time, for actors to stop and reactions to hear.
-)
+# After the tools' grace time, for actors to stop and reactions to hear.
+CLOSING_MARGIN_S: Final = 15
 
 
 class Runtime(Workspace, Subscriptions):

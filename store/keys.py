@@ -130,7 +130,7 @@ class ConversationKeys:
         return self.prefix + b"d" + bytes.fromhex(thread_id)
 
     def run(self, run_id: str) -> bytes:
-        return self.prefix + b"r" + bytes.fromhex(run_id)
+        return self.runs + bytes.fromhex(run_id)
 
     def progress(self, run_id: str) -> bytes:
         return self.prefix + b"p" + bytes.fromhex(run_id)

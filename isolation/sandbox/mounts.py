@@ -115,8 +115,9 @@ def plan_mounts(view: View, remembered: Resolve) -> Mounts:
             (view.tmp / name).unlink()
         mounts.at.setdefault(f"/tmp/{name}", _EMPTY)
     # An editable install names the source checkout, and must find the agent's files there.
-    for source, worktree in sources.items():
+    if sources:
         mounts.bind(str(view.root), at=f"{OWN}/root")
+    for source, worktree in sources.items():
         seen_at = f"{OWN}/root/{os.path.basename(worktree)}"
         mounts.link_entries(source, worktree, seen_at, view.state)
     return mounts

@@ -11,6 +11,7 @@ import msgspec
 from callboard.cli import options
 from callboard.cli.screen import Screen
 from callboard.config.loading import imported
+from callboard.domain.agent import Agent
 from callboard.domain.errors import InvalidInput
 from callboard.load import Call, Measurement, RunShape, measure, scripted_agent
 from callboard.runtime import Runtime
@@ -53,7 +54,7 @@ def command(
 ) -> None:
     """Measure throughput and latency here, with a scripted model and every event stored."""
 
-    async def run(data: str) -> Measurement:
+    async def run(data: str, agent: Agent) -> Measurement:
         async with Runtime.open(data, agents=[agent]) as runtime:
             await measure(runtime, 1, 1)  # Warms up, and finds a faulty tool at once.
             return await measure(runtime, runs, concurrency)
@@ -61,7 +62,7 @@ def command(
     with Screen(as_json) as screen:
         agent = scripted_agent(RunShape(**shape), [_call(*each) for each in calls])
         with TemporaryDirectory(prefix="callboard-bench-", dir=folder) as data:
-            found = anyio.run(run, data, backend=backend)
+            found = anyio.run(run, data, agent, backend=backend)
         if as_json:
             screen.record(found)
         screen.line(
