@@ -1,6 +1,9 @@
 """The folder of links that stands where a source checkout would be, and leads to its worktree.
 
 It is kept between commands and only brought up to date: bwrap would make every link each time.
+
+The worktree is not mounted there. bwrap follows links on the host, and a running command could swap
+the worktree for one; nor could bwrap make mount points in it, as for the checkout's environment.
 """
 
 import hashlib
