@@ -132,10 +132,14 @@ def create_repository(
     if modern:
         config += f"[extensions]\n\tobjectformat = {object_format}\n"
     (folder / "config").write_text(config)
-    # Relative, so that the data directory can be moved.
-    lenders = "".join(os.path.relpath(path, folder / "objects") + "\n" for path in borrows)
-    (folder / "objects/info/alternates").write_bytes(os.fsencode(lenders))
+    (folder / "objects/info/alternates").write_bytes(alternates(folder, borrows))
     (folder / "HEAD").write_text(f"ref: refs/heads/{head}\n")
+
+
+def alternates(git_dir: Path, borrows: tuple[Path, ...]) -> bytes:
+    """The content of an `alternates` file. It is relative, so the data directory can be moved."""
+    lines = (os.path.relpath(path, git_dir / "objects") + "\n" for path in borrows)
+    return os.fsencode("".join(lines))
 
 
 def pack_refs(refs: Mapping[str, str]) -> bytes:

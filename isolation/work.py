@@ -13,6 +13,7 @@ from callboard.domain.text import clip, scrub
 from callboard.isolation.disk import Blocking, Folders
 from callboard.isolation.git import Git
 from callboard.isolation.worktrees.export import Export, some_of
+from callboard.isolation.worktrees.moved import moved_worktrees
 from callboard.isolation.worktrees.record import Record, load_records
 from callboard.isolation.worktrees.shadow import PLAIN_DIFF, Shadow, State
 
@@ -83,14 +84,20 @@ class Work:
 
     async def unpushed(self) -> list[str]:
         """One line for each kind of work that only the conversation's directory holds."""
-        found, records = [], await self._records()
+        root, records = self._folders.root, await self._records()
+        moved = await self._blocking(lambda: moved_worktrees(self._folders))
+        found = [
+            f"the worktree {name} was moved or copied to {folder}, where its history cannot be "
+            f"checked or exported until it is back at {root / name}"
+            for folder, name in moved.items()
+        ]
         for record in records:
             try:
-                kinds = await self._export(record).outstanding()
+                kinds = await self._export(record).outstanding(moved)
                 found += [f"{record.name} has {what}" for what in kinds]
             except IsolationError as error:
                 found.append(f"{record.name} cannot be read ({error})")
-        root, worktrees = self._folders.root, {record.name for record in records}
+        worktrees = {*moved, *(root / record.name for record in records)}
         if loose := await self._blocking(lambda: _loose_files(root, worktrees)):
             found.append(f"{root} has {some_of(loose)} outside any repo, to be copied by hand")
         return [scrub(line) for line in found]
@@ -139,12 +146,12 @@ class Work:
         return records
 
 
-def _loose_files(root: Path, worktrees: set[str]) -> list[str]:
+def _loose_files(root: Path, worktrees: set[Path]) -> list[str]:
     """The root's entries that are or hold a file. A link holds no work."""
     return [
         entry.name
         for entry in (sorted(root.iterdir()) if root.exists() else ())
-        if entry.name not in worktrees
+        if entry not in worktrees
         and not entry.is_symlink()
         and (entry.is_file() or any(files for _, _, files in os.walk(entry)))
     ]

@@ -1,7 +1,8 @@
 """Handing a worktree's work to its checkout, and finding what has not been handed over."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from pathlib import Path
 
 from callboard.domain.errors import InvalidInput, IsolationError
 from callboard.isolation.environment import TRAILER_VARIABLE
@@ -54,8 +55,8 @@ class Export:
             )
             await self._git("update-ref", _EXPORTED + commit, commit)
 
-    async def outstanding(self) -> list[str]:
-        """What only the worktree holds."""
+    async def outstanding(self, moved: Container[Path]) -> list[str]:
+        """What only the worktree holds, less the history of worktrees that were `moved` into it."""
         survey, held = await self._shadow.survey(), await self._held_exports()
         refs, commits = await self._unpushed_refs(held)
         found = []
@@ -70,7 +71,7 @@ class Export:
             found.append("uncommitted changes")
         if survey.submodules and survey.submodules.after not in trees:
             found.append("changed files in submodules")
-        for path, count in (await self._shadow.inner_commits(survey)).items():
+        for path, count in (await self._shadow.inner_commits(survey, moved)).items():
             found.append(
                 f"{_commits(count)} in the inner repository {path}, "
                 "of which an export brings the files but not the history"

@@ -37,3 +37,9 @@ def load_record(folders: Folders, name: str) -> Record | None:
 def load_records(folders: Folders) -> list[Record]:
     records = (load_record(folders, path.stem) for path in sorted(folders.state.glob("*.json")))
     return [record for record in records if record]
+
+
+def saved_records(folders: Folders) -> list[Record]:
+    """Also those whose directory is gone."""
+    paths = sorted(folders.state.glob("*.json"))
+    return [msgspec.json.decode(path.read_bytes(), type=Record) for path in paths]

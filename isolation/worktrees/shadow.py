@@ -10,7 +10,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -178,8 +178,8 @@ class Shadow:
         lend = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": os.pathsep.join(objects)}
         return Submodules(before, after, lend) if before != after else None
 
-    async def inner_commits(self, survey: Survey) -> dict[str, int]:
-        """For each repository inside the worktree, the commits that none of its remotes has."""
+    async def inner_commits(self, survey: Survey, skip: Container[Path]) -> dict[str, int]:
+        """For each repository inside, but for `skip`, the commits that none of its remotes has."""
         tree = survey.submodules.after if survey.submodules else survey.tree
         listing = await self.git()("ls-tree", "-r", "-d", "-z", "--name-only", tree)
         folders = sorted({*survey.inner, *listing.split("\0")} - {""})
@@ -188,7 +188,7 @@ class Shadow:
             lambda: [path for path in folders if os.path.lexists(self._files / path / ".git")]
         )
         for path in repositories:
-            if git_dir := await self._inner_git_dir(path):
+            if self._files / path not in skip and (git_dir := await self._inner_git_dir(path)):
                 own = ("--exclude=refs/tags/*", "--all", "--not", "--remotes")
                 counts[path] = int(await self._git_at(git_dir)("rev-list", "--count", *own))
         return {path: count for path, count in counts.items() if count}

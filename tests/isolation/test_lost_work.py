@@ -133,3 +133,38 @@ async def test_the_files_of_a_conversation_with_no_repo_are_work(host):
             await host.site().reclaim("w1", "c1")
         await sh(place, "rm report.md")
     await host.site().reclaim("w1", "c1")
+
+
+@pytest.mark.parametrize("to", ["app/vendor/lib", "app/ignored/lib", "renamed"])
+async def test_a_moved_worktree_is_named_with_the_way_back(host, source, tmp_path, to):
+    library = make_repo(tmp_path / "lib")
+    async with host.run(source, library) as place:
+        root = (await sh(place, "pwd")).strip()
+        await sh(place, "cd lib; echo precious > new; git add new; git commit -m X")
+        await sh(place, "git -C app commit --allow-empty -m Y")
+        await sh(place, f"mkdir -p $(dirname {to}); mv lib {to}")
+        with pytest.raises(InvalidInput) as refusal:
+            await host.site().reclaim("w1", "c1")
+        said = str(refusal.value)
+        assert f"the worktree lib was moved or copied to {root}/{to}," in said
+        assert f"until it is back at {root}/lib" in said and "app has 1 unpushed commit" in said
+        assert "cannot be read" not in said and "outside any repo" not in said
+        await sh(place, f"mv {to} lib")
+    await Work(host.data, "w1", "c1", env=host.env).export_branch("out")
+    assert git(library, "show", "out:new") == "precious"
+    await host.site().reclaim("w1", "c1")
+
+
+async def test_a_moved_worktree_is_still_named_after_a_run_has_made_a_fresh_one(
+    host, source, tmp_path
+):
+    repos = source, make_repo(tmp_path / "lib")
+    for command in ("echo x > lib/x; mkdir app/ignored; mv lib app/ignored", "test -d lib"):
+        async with host.run(*repos) as place:
+            await sh(place, command)
+    (line,) = await Work(host.data, "w1", "c1", env=host.env).unpushed()
+    assert "the worktree lib was moved or copied to" in line
+
+
+async def test_a_clone_of_the_worktree_among_ignored_files_is_no_work(do):
+    assert await (await do("git clone -q . ignored/scratch")).unpushed() == []
