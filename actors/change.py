@@ -170,6 +170,10 @@ class Change(Board):
         plan = self.read(self.plan_key(record.run.id), PLAN)
         return None if plan is None else overspent(plan, record.run)
 
+    def check_budget(self, pipeline_run_id: str | None) -> None:
+        if (refusal := self.overspent(pipeline_run_id)) is not None:
+            raise Overloaded(refusal)
+
     # Wakes
 
     def summon(

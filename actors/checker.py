@@ -65,6 +65,8 @@ def _begin(change: Change, shelf: Shelf, event: AgentRunCompleted, checker: str)
     if refusal is not None:
         _end(change, shelf, event, replace(check, summary=refusal), "failed")
         return
+    if (lack := change.stage.lack(change.workspace, checker)) is not None:
+        check = replace(check, summary=f"The review had to wait. {lack}")
     change.put(CHECKS, log.id, check, shelf)
     step = event.errand.step if event.errand else None
     errand = Errand(change.new_id(), change.stage.cause_of(event), "review", step, log.id)

@@ -93,12 +93,23 @@ class Clerk:
     async def schedule(self, context: Context, text: str, when: Schedule) -> FollowUp:
         def schedule(change: Change) -> str:
             self._refuse_if_called_off(change)
+            change.check_budget(self._log.pipeline_run_id)
             if when.every_s is not None and when.every_s < SHORTEST_INTERVAL_S:
                 raise InvalidInput(f"every_s must be at least {SHORTEST_INTERVAL_S}.")
             if len(self.follow_ups()) >= MAX_SCHEDULED:
                 raise InvalidInput(f"You have {MAX_SCHEDULED} follow-ups here. Cancel one first.")
             agent, message = self._log.agent, draft(text, metadata=context.metadata)
-            return followups.schedule(change, self._shelf, agent, message, when, self._cause, agent)
+            return followups.schedule(
+                change,
+                self._shelf,
+                agent,
+                message,
+                when,
+                self._cause,
+                agent,
+                pipeline_run_id=self._log.pipeline_run_id,
+                step=self._step,
+            )
 
         def once(change: Change) -> FollowUp:
             made = change.once(FOLLOW_UPS, f"call:{context.call_id}", lambda: schedule(change))
@@ -131,8 +142,7 @@ class Clerk:
 
     def _spend_wake(self, change: Change) -> None:
         self._refuse_if_called_off(change)
-        if (refusal := change.overspent(self._log.pipeline_run_id)) is not None:
-            raise Overloaded(refusal)
+        change.check_budget(self._log.pipeline_run_id)
         change.spend_wake(self._cause)
 
     def _is_mine(self, follow_up: FollowUp) -> bool:

@@ -51,6 +51,9 @@ def schedule(
     when: Schedule,
     cause: Cause | None,
     created_by: str | None = None,
+    *,
+    pipeline_run_id: str | None = None,
+    step: str | None = None,
 ) -> str:
     if not shelf.exists():
         raise NotFound("The conversation has been deleted.")
@@ -67,7 +70,10 @@ def schedule(
         created_by=created_by,
         created_at=change.now,
     )
-    _put(change, shelf, FollowUpRecord(follow_up, cause, message.metadata), due_at)
+    record = FollowUpRecord(
+        follow_up, cause, message.metadata, pipeline_run_id=pipeline_run_id, step=step
+    )
+    _put(change, shelf, record, due_at)
     return follow_up.id
 
 
@@ -93,13 +99,15 @@ def _fire(change: Change, shelf: Shelf, record: FollowUpRecord) -> None:
     # While its agent is busy, firings do not pile up behind it.
     if record.errand is None or not change.is_owed(seat, record.errand):
         try:
+            change.check_budget(record.pipeline_run_id)
             if record.cause is not None:
                 change.spend_wake(record.cause)
         except Overloaded:
             _put(change, shelf, record, None, status="exhausted")
             return
         cause = change.stage.touch(record.cause or Cause(change.new_id()))
-        wake = Wake("followUp", errand=Errand(change.new_id(), cause))
+        errand = Errand(change.new_id(), cause, step=record.step)
+        wake = Wake("followUp", pipeline_run_id=record.pipeline_run_id, errand=errand)
         errand_id = change.summon(seat, follow_up.text, wake, Setting(metadata=record.metadata))
         record, fired = replace(record, errand=errand_id), fired + 1
     due_at = next_due(follow_up, change.now)

@@ -118,6 +118,8 @@ class Flow:
                 tickets.release(change, ticket, rules.handed_on(None, self.outputs(step)))
             self.follow_ticket(step)
         elif step.agent is not None:
+            if (lack := change.stage.lack(change.workspace, step.agent)) is not None:
+                self.set(step, error=clip(f"Its run had to wait. {lack}", ERROR_CHARS))
             mode = None if step.mode == "chat" else step.mode
             errand = Errand(change.new_id(), self.record.cause, mode, step.id)
             text = f"{step.prompt}\n\n{rules.handed_on(self.given(), self.outputs(step))}".strip()

@@ -152,3 +152,11 @@ class Stage:
 
         locate(role.agent, self.site.env)
         return role, model_of(role.agent, self.models)
+
+    def lack(self, workspace: str, agent: str) -> str | None:
+        """What a run of this agent would have to wait for: the agent itself, a tool or a key."""
+        try:
+            self.cast(workspace, agent)
+        except (NotFound, InvalidInput) as error:
+            return str(error)
+        return None

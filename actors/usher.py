@@ -11,7 +11,7 @@ from callboard.actors.conversations import TOUCHED, Create, Deliver
 from callboard.actors.office import LOG, RELEASED, Line
 from callboard.actors.stage import Stage
 from callboard.domain.conversation import ConversationInfo, Draft
-from callboard.domain.errors import Busy, CallboardError, InvalidInput, NotFound
+from callboard.domain.errors import Busy, CallboardError, NotFound
 from callboard.domain.summons import Seat, Summons
 from callboard.store import rows
 from callboard.store.board import OWED, SUMMONS, Board
@@ -135,10 +135,8 @@ class Usher(Actor[Any]):
 
 def warn_if_held(stage: Stage, workspace: str, seat: Seat) -> None:
     """Nobody called for this run, so there is nobody to raise an error to."""
-    try:
-        stage.cast(workspace, seat.agent)
-    except (NotFound, InvalidInput) as error:
-        LOG.warning("The run of %r in %r cannot start. %s", seat.agent, seat.conversation, error)
+    if (lack := stage.lack(workspace, seat.agent)) is not None:
+        LOG.warning("The run of %r in %r cannot start. %s", seat.agent, seat.conversation, lack)
 
 
 def owed_lines(stage: Stage) -> dict[Line, None]:

@@ -1,7 +1,6 @@
 """Telling the runs that wait for a person or a setting from those that will go on by themselves."""
 
 from callboard.actors.stage import Stage
-from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.runlog import AgentRunLog
 from callboard.store.shelf import Shelf
 
@@ -23,10 +22,8 @@ def held(stage: Stage, shelf: Shelf) -> Held:
         if any(ahead.agent == log.agent for ahead, _ in found):
             found.append((log, "It waits for the run before it."))
             continue
-        try:
-            stage.cast(log.workspace, log.agent)
-        except (NotFound, InvalidInput) as error:
-            found.append((log, str(error)))
+        if (lack := stage.lack(log.workspace, log.agent)) is not None:
+            found.append((log, lack))
             continue
         if not record.paused and shelf.info().takeover is None:
             return []

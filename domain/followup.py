@@ -16,7 +16,10 @@ FollowUpStatus = Literal["scheduled", "done", "cancelled", "exhausted"]
 
 
 class FollowUp(Struct, frozen=True, kw_only=True):
-    """`due_at` is None once it has ended. It is `exhausted` if its chain has run out of wakes."""
+    """`due_at` is None once it has ended.
+
+    It is `exhausted` if its chain has run out of wakes, or its pipeline run out of budget.
+    """
 
     id: str
     conversation: str
@@ -33,12 +36,17 @@ class FollowUp(Struct, frozen=True, kw_only=True):
 
 
 class FollowUpRecord(Struct, frozen=True, omit_defaults=True):
-    """Without a `cause`, each firing begins a chain of its own. `errand` is its latest wake."""
+    """Without a `cause`, each firing begins a chain of its own. `errand` is its latest wake.
+
+    If a run of a pipeline's `step` scheduled it, that step pays for the runs that it wakes.
+    """
 
     follow_up: FollowUp
     cause: Cause | None = None
     metadata: dict[str, Any] = {}
     errand: str | None = None
+    pipeline_run_id: str | None = None
+    step: str | None = None
 
 
 class Schedule(Struct, frozen=True):

@@ -108,3 +108,15 @@ async def test_a_review_keeps_to_what_is_left_of_the_cap(opened, reply, cap_cent
         await chat.idle()
         assert [log.agent for log in await chat.runs()] == agents
         assert [check.status for check in await runtime.checks()] == [status]
+
+
+async def test_a_check_says_that_it_lacks_its_checker_until_that_is_stored(opened):
+    model = Script("Fine.", name="late")
+    async with opened(Script(), checker="ann", models=[model]) as runtime:
+        log = await ask(await runtime.conversation("c", agent="coder"))
+        check = await runtime.check(log.id)
+        assert check.status == "pending" and "There is no agent 'ann'" in check.summary
+        await runtime.put_agent(agent("ann", model))
+        await runtime.idle()
+        check = await runtime.check(log.id)
+    assert (check.status, check.summary) == ("passed", "Fine.")

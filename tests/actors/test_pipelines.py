@@ -12,6 +12,7 @@ from callboard import (
     Trigger,
     Usage,
     blocking,
+    follow_up_tools,
     ticket_tools,
 )
 from tests.support import Gate, Script, ask, call, run_until_killed, said, virtual_time
@@ -324,3 +325,55 @@ async def test_a_trigger_catches_up_on_a_gap_and_not_on_what_came_before_it(open
 def test_an_agent_step_refuses_a_timeout():
     with pytest.raises(InvalidInput, match="only for a function"):
         ask_coder("a", timeout_s=5)
+
+
+async def test_a_triggered_step_says_that_it_lacks_its_agent_until_that_is_stored(opened):
+    model, step = Script(name="late"), Step(id="a", agent="ann", prompt="Do it.")
+    pipelines = [pipeline(step, triggers=[Trigger("TicketFinished")])]
+    async with opened(Script(), pipelines=pipelines, models=[model]) as runtime:
+        await runtime.create_ticket("Fix it", assignee="coder")
+        await runtime.idle()
+        (run,) = await runtime.pipeline_runs(status="running")
+        assert "There is no agent 'ann'" in run.steps["a"].error
+        await runtime.put_agent(agent("ann", model))
+        run = await runtime.wait_for_pipeline_run(run.id)
+    assert (run.status, run.steps["a"].error) == ("completed", None)
+
+
+@virtual_time
+async def test_a_steps_follow_ups_are_paid_for_and_end_with_the_budget(opened):
+    again = call("schedule_follow_up", text="Again.", every_s=60)
+    model = Script([again], ["Done.", Usage(cost_cents=10)])
+    pipelines = [pipeline(ask_coder("a"), budget_cents=25)]
+    async with opened(model, *follow_up_tools, pipelines=pipelines) as runtime:
+        run = await run_it(runtime)
+        await anyio.sleep(600)
+        await runtime.idle()
+        run = await runtime.pipeline_run(run.id)
+        assert (run.cost_cents, run.steps["a"].cost_cents) == (30, 30)
+        assert [(f.status, f.fired) for f in await runtime.follow_ups()] == [("exhausted", 2)]
+
+
+async def test_a_step_is_refused_a_follow_up_once_the_budget_is_spent(opened):
+    gate = Gate()
+    model = Script([gate, call("schedule_follow_up", text="Again.", after_s=60)], "Done.")
+    others = [agent("ann", Script([gate.reached.wait, "Done.", Usage(cost_cents=10)]))]
+    steps = ask_coder("a"), Step(id="b", agent="ann", prompt="Spend.")
+    pipelines = [pipeline(*steps, budget_cents=10)]
+    async with opened(model, *follow_up_tools, others=others, pipelines=pipelines) as runtime:
+        run = await runtime.start_pipeline("p")
+        async for _ in runtime.published():
+            break
+        assert (await runtime.pipeline_run(run.id)).cost_cents == 10
+        gate.open()
+        await runtime.idle()
+        assert await runtime.follow_ups() == []
+    assert "spent its budget" in model.requests[-1].messages[-1].content
+
+
+async def test_a_mention_in_a_steps_reply_wakes_nobody(opened):
+    options = {"others": [agent("ann", Script())], "pipelines": [pipeline(ask_coder("a"))]}
+    async with opened(Script("@ann go on"), **options) as runtime:
+        await run_it(runtime)
+        await runtime.idle()
+        assert [log.agent for log in await runtime.runs()] == ["coder"]
