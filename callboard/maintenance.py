@@ -14,8 +14,7 @@ from callboard.domain.agent import DEFAULT_WORKSPACE, workspace_id
 from callboard.domain.conversation import ConversationInfo
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import check_name
-from callboard.isolation.disk import Folders, remove_tree
-from callboard.isolation.site import discard_folder
+from callboard.isolation.disk import conversation_folder, discard_folder, remove_tree
 from callboard.isolation.work import Work
 from callboard.store.directory import store_path
 from callboard.store.disk import LmdbDisk
@@ -106,7 +105,7 @@ class _Directories:
         self._data = data
 
     def unpushed(self, info: ConversationInfo) -> list[str]:
-        if not self._top(info).exists():
+        if not os.path.exists(self._top(info)):
             return []
         work = Work(self._data, str(workspace_id(info.workspace)), info.id)
         with start_blocking_portal() as portal:  # The caller may have a loop.
@@ -115,8 +114,8 @@ class _Directories:
     def reclaim(self, info: ConversationInfo) -> None:
         discard_folder(self._top(info))
 
-    def _top(self, info: ConversationInfo) -> Path:
-        return Folders(self._data, str(workspace_id(info.workspace)), info.id).top
+    def _top(self, info: ConversationInfo) -> str:
+        return conversation_folder(self._data, str(workspace_id(info.workspace)), info.id)
 
 
 def _sweep(data: Path) -> None:
@@ -132,7 +131,7 @@ def _sweep(data: Path) -> None:
         }
         for mirror in list(workspace.glob("mirrors/*")):
             if mirror.name not in borrowed:
-                discard_folder(mirror)
+                discard_folder(str(mirror))
 
 
 def _path(place: Place) -> Path:

@@ -26,17 +26,21 @@ def _part(identifier: str) -> str:
     return identifier
 
 
-def workspace_folder(data_dir: Path, workspace_id: str) -> Path:
-    return data_dir / "workspaces" / _part(workspace_id)
+def workspace_folder(data_dir: Path, workspace_id: str) -> str:
+    return os.path.join(data_dir, "workspaces", _part(workspace_id))
+
+
+def conversation_folder(data_dir: Path, workspace_id: str, conversation_id: str) -> str:
+    """Not a `Path`, which would intern the id of a conversation that may never have files."""
+    workspace = workspace_folder(data_dir, workspace_id)
+    return os.path.join(workspace, "conversations", _part(conversation_id))
 
 
 class Folders:
     """One conversation's directory. Children see `root`, `home` and `tmp`, but never `state`."""
 
     def __init__(self, data_dir: Path, workspace_id: str, conversation_id: str) -> None:
-        workspace = workspace_folder(data_dir.resolve(), workspace_id)
-        self._mirrors = workspace / "mirrors"
-        self.top = workspace / "conversations" / _part(conversation_id)
+        self.top = Path(conversation_folder(data_dir.resolve(), workspace_id, conversation_id))
         self.root = self.top / "root"
         self.home = self.top / "home"
         self.tmp = self.top / "tmp"
@@ -44,7 +48,8 @@ class Folders:
 
     def mirror(self, source: str) -> Path:
         """The workspace's own copy of the history of the checkout at `source`."""
-        return self._mirrors / hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
+        name = hashlib.sha256(os.fsencode(source)).hexdigest()[:24]
+        return self.top.parents[1] / "mirrors" / name
 
     def create(self) -> None:
         self.top.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,3 +98,21 @@ def remove_tree(path: Path) -> None:
             if not folder.is_symlink():
                 folder.chmod(0o700)
     shutil.rmtree(path)
+
+
+def _aside(folder: str) -> str:
+    parent, name = os.path.split(folder)
+    return os.path.join(parent, f".discarded-{name}")
+
+
+def has_remains(folder: str) -> bool:
+    """Whether `discard_folder` has anything to do."""
+    return os.path.lexists(folder) or os.path.lexists(_aside(folder))
+
+
+def discard_folder(folder: str) -> None:
+    """Move it aside first, so that a crash never leaves half a worktree in use."""
+    if has_remains(folder):
+        remove_tree(aside := Path(_aside(folder)))
+        if os.path.exists(folder):
+            remove_tree(Path(folder).rename(aside))

@@ -12,7 +12,13 @@ import anyio
 from callboard.domain.errors import InvalidInput, StoreError
 from callboard.isolation.assignment import Assignment
 from callboard.isolation.credentials import Credentials
-from callboard.isolation.disk import Blocking, Folders, remove_tree, workspace_folder
+from callboard.isolation.disk import (
+    Blocking,
+    conversation_folder,
+    discard_folder,
+    has_remains,
+    workspace_folder,
+)
 from callboard.isolation.environment import inherited
 from callboard.isolation.redaction import Secrets
 from callboard.isolation.repos import check_repos
@@ -90,17 +96,21 @@ class Site:
 
     async def reclaim(self, workspace_id: str, conversation_id: str, force: bool = False) -> None:
         """Remove a conversation's directory. Raises `InvalidInput` if that would lose work."""
-        folders = Folders(self.data_dir, workspace_id, conversation_id)
-        async with self.locks.hold(folders.top):
+        folder = conversation_folder(self.data_dir, workspace_id, conversation_id)
+        async with self.locks.hold(conversation_id):
+            if not has_remains(folder):
+                return
             if not force:
                 await self._refuse_to_lose(workspace_id, conversation_id)
-            await self.blocking(lambda: discard_folder(folders.top))
+            await self.blocking(lambda: discard_folder(folder))
 
     async def reclaim_workspace(self, workspace_id: str, force: bool = False) -> None:
         """Remove the directories of all its conversations, and its copies of repos."""
         folder = workspace_folder(self.data_dir, workspace_id)
         if not force:
-            for top in await self.blocking(lambda: sorted(folder.glob("conversations/[!.]*"))):
+            for top in await self.blocking(
+                lambda: sorted(Path(folder).glob("conversations/[!.]*"))
+            ):
                 await self._refuse_to_lose(workspace_id, top.name)
         await self.blocking(lambda: discard_folder(folder))
 
@@ -156,11 +166,3 @@ class Site:
         return httpx2.AsyncClient(
             timeout=30, cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[]))
         )
-
-
-def discard_folder(folder: Path) -> None:
-    """Move it aside first, so that a crash never leaves half a worktree in use."""
-    aside = folder.with_name(f".discarded-{folder.name}")
-    remove_tree(aside)
-    if folder.exists():
-        remove_tree(folder.rename(aside))

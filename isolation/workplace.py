@@ -68,7 +68,7 @@ class Workplace:
         if self._lines is not None:
             return self._lines
         site, folders, repos = self._site, self._folders, self._assignment.repos
-        async with site.locks.hold(folders.top):
+        async with site.locks.hold(self._assignment.conversation_id):
             try:
                 await site.blocking(folders.create)
                 if repos and self._lines is None:

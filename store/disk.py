@@ -108,7 +108,10 @@ class LmdbDisk:
 
     def _grow_ahead(self) -> None:
         """A sync that lengthens the file also waits for the file system's journal. Few should."""
-        used_bytes = (self.env.info()["last_pgno"] + 1) * self._page_bytes
+        # Held, since its keys are interned. Interning them anew at each commit has Python rebuild
+        # its table of such strings, and each thread's allocator keeps the last 2 MB that it made.
+        self._info = self.env.info()
+        used_bytes = (self._info["last_pgno"] + 1) * self._page_bytes
         if used_bytes >= self._file_bytes:
             self._file_bytes = used_bytes + GROWTH_BYTES
             with suppress(OSError):  # A full disk fails the commit that needs the room.

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from callboard.domain.errors import InvalidInput, IsolationError, NotFound
@@ -172,3 +174,16 @@ async def test_exported_or_untouched_work_is_reclaimed_without_force(host, sourc
     await site.reclaim("w1", "never-made")
     await site.reclaim_workspace("w1")
     assert not list((host.data / "workspaces").iterdir())
+
+
+async def test_reclaiming_a_conversation_without_files_interns_nothing(host, monkeypatch):
+    site, interned = host.site(), []
+    monkeypatch.setattr(sys, "intern", lambda text: interned.append(text) or text)
+    await site.reclaim("w1", "never-made")
+    assert "never-made" not in interned
+
+
+async def test_reclaiming_finishes_a_deletion_that_was_interrupted(host):
+    write(folder := host.data / "workspaces/w1/conversations", {".discarded-c1/root/left": "over"})
+    await host.site().reclaim("w1", "c1")
+    assert not list(folder.iterdir())

@@ -120,3 +120,17 @@ async def test_another_process_can_read_beside_the_runtime(opened):
     async with opened(Script("Seen.")) as runtime:
         await ask(await runtime.conversation("c"))
         assert subprocess.check_output([sys.executable, "-c", program, opened.data]) == b"Seen.\n"
+
+
+def test_commits_never_make_python_rebuild_its_table_of_interned_strings(tmp_path):
+    program = """if True:
+        import pathlib, sys, tracemalloc
+        from callboard.store.disk import LmdbDisk
+        disk = LmdbDisk(pathlib.Path(sys.argv[1]), sync=False)
+        disk.commit({b"key": b"value"}, [])
+        tracemalloc.start()
+        for _ in range(20_000):
+            disk.commit({}, [])
+        print(tracemalloc.get_traced_memory()[1])
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", program, tmp_path])) < 50_000
