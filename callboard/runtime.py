@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Self
@@ -20,6 +20,7 @@ from callboard.actors.stage import Stage
 from callboard.actors.steps import StepRunner
 from callboard.actors.telemetry import instruments
 from callboard.actors.tree import REACTIONS, Root
+from callboard.collector import few_full_collections
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, check_rules
 from callboard.domain.budget import BudgetPolicy
 from callboard.domain.errors import (
@@ -149,10 +150,13 @@ class Runtime(Workspace, Subscriptions):
             stage.office.declare(pipelines, budget_policies)
             for agent in agents:
                 stage.check_policy(agent)
+            recovering = stack.enter_context(ExitStack())
+            recovering.enter_context(few_full_collections())
             tree = system.running(Child("root", partial(Root, stage)))
             await stack.enter_async_context(tree)
             system.ended.on_settled(partial(_tree_ended, store))
             await store.settled()  # The runs that were lost are now closed, and have successors.
+            system.defer(recovering.close)  # Behind the steps that launch them.
             runtime = cls(Link(stage), DEFAULT_WORKSPACE)
             stack.push_async_callback(_shielded, runtime._wind_down)
             yield runtime
