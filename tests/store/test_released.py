@@ -6,7 +6,7 @@ import pytest
 
 from callboard import maintenance
 from callboard.store.store import FORMAT_VERSION
-from tests.store.released import FIXTURES, HERE, WORK_FIXTURES, load, read_whole, rows_of
+from tests.store.released import FIXTURES, WORK_FIXTURES, load, read_whole, rows_of
 from tests.store.released.scene import Scene
 from tests.store.released.team import Team
 from tests.support import ask, assert_paired, results, said
@@ -34,8 +34,8 @@ def as_known(now, then):
 
 
 def test_the_current_format_has_a_fixture():
-    assert HERE / f"format-{FORMAT_VERSION}.txt" in FIXTURES
-    assert HERE / f"work-{FORMAT_VERSION}.txt" in WORK_FIXTURES
+    for fixtures in (FIXTURES, WORK_FIXTURES):
+        assert str(FORMAT_VERSION) in {path.stem.split("-")[1] for path in fixtures}
 
 
 def test_it_is_whole(data):

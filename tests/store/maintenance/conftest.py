@@ -9,7 +9,7 @@ from tests.store.released import HERE, load, rows_of
 @pytest.fixture
 def rows():
     """A store with a row in every table, as a kill left it."""
-    return rows_of(HERE / f"format-{FORMAT_VERSION}.txt")
+    return rows_of(max(HERE.glob(f"format-{FORMAT_VERSION}[-.]*txt")))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""Stores as releases wrote them: `format-N.txt` has one row a line, key and value in base64.
+"""Stores as releases wrote them.
 
-`format-N.json` is what the public API read from it at the time. `work-N` are the same for
-tickets, pipelines and the rest.
+`format-N-vVERSION.txt` has one row a line, key and value in base64. The `.json` beside it is what
+the public API read from it at the time. `work-*` are the same for tickets, pipelines and the rest.
 """
 
 from base64 import b64decode

@@ -1,6 +1,6 @@
 """`make released`: write the fixtures of the current format, and the table in docs/store.md.
 
-It overwrites them, so released ones are first copied to names of their own.
+Those of a release have its version in their names, and are left alone.
 """
 
 import re
