@@ -4,22 +4,21 @@ import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Final, cast
+from typing import Final
 
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
 
 from callboard.domain.errors import InvalidInput
 from callboard.remote.finding import announced
 from callboard.runtime import Runtime
 from callboard.server.app import Server
+from callboard.server.connection import Connection
 from callboard.server.dispatcher import Elsewhere, data_of
 
 CLOSING_GRACE_S: Final = 3
+IDLE_S: Final = 75
 _LOOPBACK_FOR: Final = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 logger = logging.getLogger("callboard.server")
@@ -66,10 +65,10 @@ class _Connections:
         self._config = config = Config()
         config.errorlog = logger
         config.include_server_header = config.include_date_header = False
-        config.keep_alive_timeout = 75
+        config.keep_alive_timeout = IDLE_S
         config.keep_alive_max_requests = 2**31
         config.h11_max_incomplete_size = 64 * 1024
-        self._requests: dict[trio.SocketStream, int] = {}  # In progress on each connection.
+        self._open: set[Connection] = set()
         self._accepting = trio.CancelScope()
         self._handling = trio.CancelScope(shield=True)
         self._closed = trio.Event()
@@ -88,33 +87,19 @@ class _Connections:
         self._accepting.cancel()
         await self._context.terminated.set()
         with trio.move_on_after(CLOSING_GRACE_S):
-            while any(self._requests.values()):  # noqa: ASYNC110 - once, and briefly
+            while any(each.requests for each in self._open):  # noqa: ASYNC110 - once, and briefly
                 await trio.sleep(0.005)
-        for stream in self._requests:
+        for connection in self._open:
             with suppress(OSError):
-                stream.socket.shutdown(socket.SHUT_RDWR)
+                connection.socket.shutdown(socket.SHUT_RDWR)
         self._handling.cancel()
         await self._closed.wait()
 
     async def _handle(self, stream: trio.SocketStream) -> None:
-        async def app(*exchange: Any) -> None:
-            self._requests[stream] += 1
-            try:
-                await self._server(*exchange)
-            finally:
-                self._requests[stream] -= 1
-                # Hypercorn's reader would wait for ever, if another request came before it closed.
-                if not self._requests[stream] and stream.socket.fileno() < 0:
-                    connection.cancel()
-
-        self._requests[stream] = 0
+        self._open.add(connection := Connection(self._server, self._config, self._context, stream))
         try:
-            with trio.CancelScope() as connection:
-                state = ConnectionState({})
-                await TCPServer(
-                    ASGIWrapper(app), self._config, self._context, state, cast(Any, stream)
-                )
+            await connection.run()
         except Exception:
             logger.exception("A connection failed.")
         finally:
-            del self._requests[stream]
+            self._open.remove(connection)
