@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import click
 
+from callboard.cli.records import stdout_for_records
 from callboard.domain.agent import DEFAULT_WORKSPACE
 from callboard.domain.errors import InvalidInput
 from callboard.domain.limits import check_name
@@ -111,8 +112,18 @@ def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _json(context: click.Context, _option: click.Parameter, as_json: bool) -> bool:
+    if as_json:
+        context.with_resource(stdout_for_records())
+    return as_json
+
+
 json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON lines on stdout, and all else on stderr."
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=_json,
+    help="Print JSON lines on stdout, and all else on stderr.",
 )
 
 workspace_option = click.option(

@@ -12,20 +12,20 @@ from typing import Any, Self, TextIO
 import click
 import msgspec
 
+from callboard.cli.records import RECORDS
 from callboard.cli.text import json_line, plain
 
 
 class Screen:
     """Collects output until `flush`, which may block. All that it is given is printed as text.
 
-    With `as_json`, stdout gets only records, and the readable output goes to stderr, as does
-    what the user's own code prints inside the block. Each readable line starts with `margin`.
-    While `divert` is set, it gets all the output.
+    With `as_json`, stdout gets only records, and the readable output goes to stderr. Each
+    readable line starts with `margin`. While `divert` is set, it gets all the output.
     """
 
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
-        self._stdout = sys.stdout
+        self._records = RECORDS.get(sys.stdout)
         self._readable = sys.stderr if as_json else sys.stdout
         self._coloured = [each for each in (sys.stdout, sys.stderr) if _takes_colour(each)]
         self.is_terminal = self._readable.isatty()
@@ -34,17 +34,13 @@ class Screen:
         self._in_line = False
         self.margin = ""
         self.divert: Callable[[str], None] | None = None
-        if isinstance(sys.stdout, TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8" if as_json else None, errors="replace")
+        if isinstance(self._records, TextIOWrapper):
+            self._records.reconfigure(encoding="utf-8" if as_json else None, errors="replace")
 
     def __enter__(self) -> Self:
-        if self.as_json:
-            sys.stdout = sys.stderr
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.as_json:
-            sys.stdout = self._stdout
         self.end_line()
         self.flush()
 
@@ -74,7 +70,7 @@ class Screen:
         self._waiting.append((sys.stderr, "\n"))
 
     def record(self, value: object) -> None:
-        self._waiting.append((self._stdout, json_line(msgspec.json.encode(value))))
+        self._waiting.append((self._records, json_line(msgspec.json.encode(value))))
 
     def flush(self) -> None:
         """Safe to call from any thread."""

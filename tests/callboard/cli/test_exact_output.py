@@ -23,14 +23,16 @@ def test_a_piped_diff_applies_byte_for_byte(cli, repo):
     assert {name: (repo / os.fsdecode(name)).read_bytes() for name in files} == files
 
 
-def test_what_a_tool_prints_stays_out_of_the_json(cli):
+def test_what_the_users_code_prints_stays_out_of_the_json(cli):
     (cli.folder / "mine.py").write_text(
+        "import atexit, os\n"
         "from callboard import Agent\n"
-        "def chatter(): print('noise')\n"
+        "print('at import'); atexit.register(print, 'at exit')\n"
+        "def chatter(): print('noise'); os.system('echo from a child')\n"
         "agents = [Agent(name='a', model='openai:mock', tools=[chatter])]\n"
     )
     with MockProvider([ToolCall("c", "chatter", {}), "Done."]) as mock:
         cli.env |= mock.env
         done = cli(*RUN, "--app", "mine:agents", "--json")
     assert [json.loads(line) for line in done.stdout.splitlines()][-1]["type"] == "done"
-    assert "noise" in done.stderr
+    assert all(each in done.stderr for each in ("at import", "noise", "from a child", "at exit"))
