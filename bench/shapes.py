@@ -22,10 +22,6 @@ class SlowDisk(Machine):
             yield disk
 
 
-async def _large() -> str:
-    return "x" * 65_536
-
-
 def _plain(n: int) -> str:
     return str(n)
 
@@ -43,7 +39,7 @@ _BY_WORKSPACE = {
     "standard": _standard,
     "read-only": scripted_agent(RunShape(read_only=True)),
     "plain": scripted_agent(RunShape(), [(_plain, {"n": 1})]),
-    "large": scripted_agent(RunShape(), [(tool(_large, max_result_chars=65_536), {})]),
+    "large": scripted_agent(RunShape(result_chars=65_536)),
     "many-tools": replace(_standard, tools=[*_standard.tools, *_others]),
     "subagents": replace(_standard, model=FunctionModel(_delegating)),
 }

@@ -16,13 +16,14 @@ from msgspec.structs import asdict, replace
 from callboard.cli import coder
 from callboard.cli.setup import Leave, Setup
 from callboard.config.document import read_document
-from callboard.config.loading import Config, imported, realise
+from callboard.config.loading import Config, realise
 from callboard.config.trust import is_trusted, powers
 from callboard.domain.agent import DEFAULT_WORKSPACE, Agent, StoredAgent
 from callboard.domain.errors import InvalidInput, NotFound
 from callboard.domain.repo import Repo
 from callboard.domain.rule import Rule, amend
 from callboard.harness.models import Models, check_model_name
+from callboard.importing import imported
 from callboard.isolation.site import IsolationSettings, Site
 from callboard.runtime import Runtime
 

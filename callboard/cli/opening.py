@@ -46,12 +46,14 @@ def perform_each(steps: Steps, data: Path, *, as_json: bool, unattended: bool = 
         return trio.run(_perform, steps, data, Console(screen, unattended))
 
 
+def ending_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
 async def _perform(steps: Steps, data: Path, console: Console) -> int:
-    heard: list[int] = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
-        heard.append(signal.SIGHUP)
     succeeded = True
-    with trio.open_signal_receiver(*heard) as signals:
+    with trio.open_signal_receiver(*ending_signals()) as signals:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(console.hear_signals, signals)
             for job, options in steps:

@@ -146,7 +146,7 @@ sandbox_option = sandbox_choice()  # Left out, the configuration decides.
 
 effect_type = click.Choice(get_args(Effect), case_sensitive=True)
 
-_allow_option = click.option(
+allow_option = click.option(
     "--allow",
     multiple=True,
     type=effect_type,
@@ -154,12 +154,12 @@ _allow_option = click.option(
     help="Do not ask about this effect, such as gitPush or fileDelete. Repeatable.",
 )
 
-allow_options = _gathered("leave", Leave, _allow_option, sandbox_option)
+allow_options = _gathered("leave", Leave, allow_option, sandbox_option)
 
 leave_options = _gathered(
     "leave",
     Leave,
-    _allow_option,
+    allow_option,
     click.option(
         "--unattended", is_flag=True, help="Never wait for a person, and list what was denied."
     ),

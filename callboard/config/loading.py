@@ -1,8 +1,6 @@
 """From a configuration file to the arguments of `Runtime.open`."""
 
 import os
-import pkgutil
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from callboard.config.work import pipeline_of
 from callboard.domain.agent import Agent
 from callboard.domain.errors import InvalidInput
 from callboard.domain.repo import Repo
+from callboard.importing import imported
 
 
 class Config(Struct, frozen=True):
@@ -49,16 +48,6 @@ def realise(document: Document, model: str | None) -> Config:
         except InvalidInput as error:
             raise InvalidInput(f"{document.path}, in pipelines.{each.name}: {error}") from error
     return Config(options | {"agents": agents, "pipelines": pipelines}, repos)
-
-
-def imported(name: str, folder: Path) -> Any:
-    """The object at `module:attribute`. The module may be in `folder`."""
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidInput(f"Cannot load {name!r}, written as module:name: {error}.") from error
 
 
 def _agent(entry: AgentEntry, model: str | None, folder: Path) -> Agent:

@@ -1,7 +1,6 @@
 """Many seeds, in as many processes as there are cores to spare."""
 
 import multiprocessing
-import pkgutil
 from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 from callboard.domain.agent import Agent
 from callboard.domain.errors import InvalidInput
+from callboard.importing import imported
 from callboard.testing.observations import FaultHit
 from callboard.testing.outcome import Outcome
 
@@ -54,10 +54,7 @@ def load(app: str | None) -> "Simulation":
 
     if app is None:
         return Simulation()
-    try:
-        found = pkgutil.resolve_name(app)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidInput(f"Cannot load {app!r}, written as module:name: {error}") from error
+    found = imported(app)
     if callable(found):
         found = found()
     if isinstance(found, Agent | list | tuple):
