@@ -39,6 +39,7 @@ class Disk(Protocol):
 class LmdbDisk:
     def __init__(self, path: Path, *, read_only: bool = False, sync: bool = True) -> None:
         self.path = path
+        self._syncs = sync
         self._commits = 0
         self._file_bytes = 0
         try:
@@ -104,7 +105,8 @@ class LmdbDisk:
                 f"Cannot write to the store in {self.path} ({error}). Is the disk full? "
                 "All that was acknowledged before is safe."
             ) from error
-        self._grow_ahead()
+        if self._syncs:
+            self._grow_ahead()
 
     def _grow_ahead(self) -> None:
         """A sync that lengthens the file also waits for the file system's journal. Few should."""

@@ -276,8 +276,8 @@ class OpenAIChat(HttpModel):
     def fields(self, request: Request, quirks: frozenset[str]) -> Json:
         settings, official = request.settings, self.endpoint.official
         fields: Json = {}
-        if has_words(request.system):
-            fields["messages"] = [{"role": "system", "content": request.system}]
+        if has_words(system := request.system):
+            fields["messages"] = [{"role": "system", "content": system}]
         if "noStreamOptions" not in quirks:
             fields["stream_options"] = {"include_usage": True}
         if request.tools:

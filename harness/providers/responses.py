@@ -228,8 +228,8 @@ class OpenAIResponses(HttpModel):
         fields: Json = {"store": False}
         if "noEncryption" not in quirks:
             fields["include"] = ["reasoning.encrypted_content"]
-        if has_words(request.system):
-            fields["instructions"] = request.system
+        if has_words(system := request.system):
+            fields["instructions"] = system
         if request.tools:
             # Strict mode, the default here, would make every optional parameter required.
             fields["tools"] = [

@@ -126,7 +126,7 @@ def test_commits_never_make_python_rebuild_its_table_of_interned_strings(tmp_pat
     program = """if True:
         import pathlib, sys, tracemalloc
         from callboard.store.disk import LmdbDisk
-        disk = LmdbDisk(pathlib.Path(sys.argv[1]), sync=False)
+        disk = LmdbDisk(pathlib.Path(sys.argv[1]))
         disk.commit({b"key": b"value"}, [])
         tracemalloc.start()
         for _ in range(20_000):
