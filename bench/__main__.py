@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 
+import psutil
+
 from bench import machine, workloads
 from bench.contenders import CONTENDERS, HOME, Contender
 from bench.runner import Bench
@@ -75,7 +77,10 @@ def main() -> int:
 
     bench = Bench(options.only, options.data, options.rounds, options.quick)
     for name in options.workloads or WORKLOADS:
+        before = psutil.cpu_times()
         report = import_module(f"bench.workloads.{name}").compare(bench)
+        if (stolen := machine.stolen_share(before)) > 0.03:
+            report.notes.append(f"The machine's host withheld {stolen:.0%} of the CPU time.")
         print(f"\n{report.as_text()}\n", flush=True)
         results["workloads"][name] = report.as_json()
         results |= {"failures": bench.failures, "samples": bench.samples}

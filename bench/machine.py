@@ -33,6 +33,15 @@ def describe(data: Path) -> dict[str, Any]:
     }
 
 
+def stolen_share(before: Any) -> float:
+    """Of the CPU time wanted since these `psutil.cpu_times`, what a hypervisor gave to others."""
+    spent = {
+        name: now - getattr(before, name) for name, now in psutil.cpu_times()._asdict().items()
+    }
+    stolen = spent.get("steal", 0)
+    return stolen and stolen / (stolen + spent["user"] + spent["system"])
+
+
 def versions(contender: Contender) -> dict[str, str]:
     pip = [sys.executable, "-m", "pip", "--python", contender.python]
     listed = subprocess.check_output([*pip, "list", "--format=json", "--disable-pip-version-check"])

@@ -44,3 +44,5 @@ _BY_WORKSPACE = {
     "subagents": replace(_standard, model=FunctionModel(_delegating)),
 }
 AGENTS = [replace(agent, workspace=name) for name, agent in _BY_WORKSPACE.items()]
+ON_THIS_DISK = {"agents": AGENTS}
+ON_SLOW_DISK = {"agents": AGENTS, "machine": SlowDisk()}

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from time import perf_counter
 from types import ModuleType
 from typing import NamedTuple
@@ -17,14 +18,12 @@ from bench.report import Report, pick
 from bench.runner import Bench, Figures
 from bench.script import expect
 
-APP = "bench.shapes:AGENTS"
-
 
 class Case(NamedTuple):
     workspace: str
     share_of_runs: float = 1
     at_once: int = 50
-    slow_disk: bool = False
+    app: str = "bench.shapes:ON_THIS_DISK"
 
 
 CASES = {
@@ -36,14 +35,8 @@ CASES = {
     "64 KB tool results": Case("large", 0.25),
     "30 tools": Case("many-tools"),
     "ten subagents each": Case("subagents", 0.25),
-    "5 ms more for each commit": Case("standard", slow_disk=True),
+    "5 ms more for each commit": Case("standard", app="bench.shapes:ON_SLOW_DISK"),
 }
-
-
-def _options(case: Case) -> dict:
-    from bench.shapes import AGENTS, SlowDisk
-
-    return {"agents": AGENTS, "machine": SlowDisk() if case.slow_disk else None}
 
 
 async def _measured(runtime, case: Case, runs: int) -> float:
@@ -57,16 +50,14 @@ async def _measured(runtime, case: Case, runs: int) -> float:
 async def _async(data: Path, case: Case, runs: int) -> float:
     from callboard import Runtime
 
-    async with Runtime.open(data, **_options(case)) as runtime:
+    async with Runtime.open(data, **resolve_name(case.app)) as runtime:
         return await _measured(runtime, case, runs)
 
 
-async def _http(data: Path, case: Case, runs: int) -> float | None:
+async def _http(data: Path, case: Case, runs: int) -> float:
     from bench.drivers.callboard_http import served
 
-    if case.slow_disk or case.at_once > 50:
-        return None
-    async with served(data, APP) as (runtime, _):
+    async with served(data, case.app) as (runtime, _):
         return await _measured(runtime, case, runs // 2)
 
 
@@ -78,7 +69,7 @@ def _blocking(data: Path, case: Case, runs: int) -> float:
         expect("delivered", done.log.delivered, True)
 
     with (
-        blocking.Runtime.open(data, **_options(case)) as runtime,
+        blocking.Runtime.open(data, **resolve_name(case.app)) as runtime,
         ThreadPoolExecutor(case.at_once) as pool,
     ):
         workspace = runtime.workspace(case.workspace)
@@ -89,9 +80,9 @@ def _blocking(data: Path, case: Case, runs: int) -> float:
 
 
 def _cli(data: Path, case: Case, _: int) -> float | None:
-    if case.slow_disk or (case.workspace == "standard" and case.at_once > 1):
+    if case in (CASES["standard"], CASES["standard, 1,000 at a time"]):
         return None
-    command = [sys.executable, "-m", "callboard", "run", "Go", "--app", APP, "--data", data]
+    command = [sys.executable, "-m", "callboard", "run", "Go", "--app", case.app, "--data", data]
     for _ in range(2):  # The first also makes the store.
         began = perf_counter()
         subprocess.run(

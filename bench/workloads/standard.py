@@ -7,6 +7,7 @@ from types import ModuleType
 
 import anyio
 
+from bench.contenders import Contender
 from bench.probe import settle
 from bench.report import AUTOGEN, DURABLE_PEERS, Report, against, pick
 from bench.runner import Bench, Figures
@@ -42,9 +43,14 @@ async def probe(driver: ModuleType, data: Path, seconds: float, prefix: str = "r
 
 def compare(bench: Bench) -> Report:
     seconds = 0.2 if bench.quick else 2
-    figures = bench.medians(
-        bench.agent_runtimes, lambda each: bench.probe(__name__, each, seconds=seconds)
-    )
+    rounds: dict[Contender, list[float]] = {}
+
+    def measure(contender: Contender) -> Figures:
+        figures = bench.probe(__name__, contender, seconds=seconds)
+        rounds.setdefault(contender, []).extend(figures.values())
+        return figures
+
+    figures = bench.medians(bench.agent_runtimes, measure)
     rate = pick(figures, "runs_per_s")
     over_autogen = against(rate, AUTOGEN)
     report = Report(
@@ -52,6 +58,8 @@ def compare(bench: Bench) -> Report:
         bench.agent_runtimes,
         {
             "runs/s": rate,
+            "in the slowest round": {each: min(rounds[each]) for each in rate},
+            "in the fastest round": {each: max(rounds[each]) for each in rate},
             "over autogen": over_autogen,
             "over the best durable peer": against(rate, DURABLE_PEERS),
         },
