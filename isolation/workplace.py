@@ -105,6 +105,12 @@ class Workplace:
             on_output=on_output,
         )
 
+    def linked_checkouts(self) -> dict[str, Path]:
+        """Each checkout whose path a command sees as a folder of links, with its worktree."""
+        sandbox, root = self._site.sandbox, self._folders.root
+        linked = self._assignment.repos if sandbox and sandbox.shows_worktree_at_source else ()
+        return {repo.path: root / str(repo.name) for repo in linked}
+
     @asynccontextmanager
     async def spawn(
         self,

@@ -1,5 +1,6 @@
 """The `bash` tool. The workplace owns the process, its environment and its sandbox."""
 
+import re
 from typing import Annotated, Final
 
 from msgspec import Meta
@@ -9,6 +10,7 @@ from callboard.harness.context import Context
 from callboard.harness.tool import ToolError, tool
 
 MAX_REPORTED_CHARS: Final = 64_000
+_SEARCH: Final = re.compile(r"\b(?:[ef]?grep|rg|find|fd)\b")
 
 
 @tool(
@@ -39,11 +41,17 @@ async def bash(
             context.report(text if len(text) < room else f"{text[:room]}\n[... more output ...]\n")
             room -= len(text)
 
-    finished = await context.host.workplace.shell(command, timeout_s=timeout_s, on_output=report)
+    workplace = context.host.workplace
+    finished = await workplace.shell(command, timeout_s=timeout_s, on_output=report)
+    output = finished.output
+    if _SEARCH.search(command):
+        for path, worktree in workplace.linked_checkouts().items():
+            if re.search(rf"{re.escape(path)}(?![\w.-])", command.replace(str(worktree), "")):
+                output += f"[{path} holds links, which a search skips. Search {worktree}.]\n"
     if finished.timed_out:
         ending = f"Killed after {timeout_s:g} s. The command may have partly run."
     elif finished.exit_code == 0:
-        return finished.output or "[No output.]"
+        return output or "[No output.]"
     else:
         ending = "Killed." if finished.exit_code is None else f"Exit code {finished.exit_code}."
-    raise ToolError(f"{finished.output.rstrip()}\n[{ending}]".lstrip("\n"))
+    raise ToolError(f"{output.rstrip()}\n[{ending}]".lstrip("\n"))

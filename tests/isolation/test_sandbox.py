@@ -13,10 +13,12 @@ import pytest
 
 from callboard.domain.errors import IsolationError
 from callboard.domain.repo import Repo
+from callboard.harness.coding import bash
 from callboard.isolation.credential_store import ApiKey, CredentialStore
 from callboard.isolation.doctor import examine
 from callboard.isolation.sandbox.seatbelt import Seatbelt
 from callboard.isolation.sandbox.view import HostView, View
+from tests.harness.tool_host import Host, run_tool
 from tests.isolation.stand_ins import serving
 from tests.isolation.support import fingerprint, git, make_repo, need, sh, write
 
@@ -235,3 +237,15 @@ def test_the_seatbelt_profile_puts_deeper_paths_later_and_no_path_in_its_text():
     assert rule("deny file-read*", home) < rule("allow file-read*", home / ".pyenv")
     assert rule("deny file-read*", home / "data") < rule("allow file-read*", odd)
     assert "allow default" not in profile and profile.count("network-outbound") == 1
+
+
+async def test_a_search_at_the_checkouts_path_is_told_where_the_files_are(boxed, source):
+    async with boxed.run(source) as place:
+
+        async def said(command):
+            return (await run_tool(bash, {"command": command}, Host(place))).content
+
+        worktree = (await place.paths()).cwd
+        assert f"Search {worktree}.]" in await said(f"grep -r one {source}")
+        assert await said(f"grep -rh one {worktree}/app.py") == "one\n"
+        assert await said(f"cat {source}/app.py") == "one\n"
