@@ -57,10 +57,14 @@ async def _search(data: Path, files: int) -> Figures:
     identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
         await anyio.run_process(["git", *identity, *command], cwd=repo)
+    pattern = rf"def function_{files - 1}\("
     calls = {
-        "search": {"pattern": rf"def function_{files - 1}\("},
-        "find": {"pattern": f"**/file{files - 1}.py"},
-        "search_files": {"query": f"file{files - 1}"},
+        "search": [("search", {"pattern": pattern})],
+        "four searches at once": [
+            ("search", {"pattern": pattern, "limit": n}) for n in range(2, 6)
+        ],
+        "find": [("find", {"pattern": f"**/file{files - 1}.py"})],
+        "search_files": [("search_files", {"query": f"file{files - 1}"})],
     }
     marks = []
 
@@ -68,7 +72,7 @@ async def _search(data: Path, files: int) -> Figures:
         marks.append(perf_counter())
         if request.turn:
             expect("found", f"file{files - 1}.py" in request.messages[-1].content, True)
-        for name, arguments in list(calls.items())[request.turn :][:1]:
+        for name, arguments in [*calls.values(), []][request.turn]:
             yield ToolCall("", name, arguments)
         yield Text(".")
 

@@ -9,6 +9,7 @@ from typing import Final
 from callboard.harness.coding.patterns import IgnoreRules, compile_glob
 from callboard.harness.coding.reading import TIME_LIMIT_S
 from callboard.harness.coding.tree import MAX_DEPTH, Folder, Tree
+from callboard.harness.coding.turns import Turns
 
 MAX_IGNORE_BYTES: Final = 2**20
 
@@ -31,11 +32,14 @@ class Walk:
         self._deadline = time.monotonic() + TIME_LIMIT_S
         self._wanted = compile_glob(glob) if glob else None
         self._base = len("".join(f"{name}/" for name in self._place))
+        self._turns = Turns()
         self.unreadable = 0
         self._timed_out = False
 
     def out_of_time(self) -> bool:
-        self._timed_out = time.monotonic() >= self._deadline
+        """Call it between small pieces of work. Other searches may have their turns meanwhile."""
+        self._turns.give_way(now := time.monotonic())
+        self._timed_out = now >= self._deadline
         return self._timed_out
 
     def report(self, lines: list[str], if_empty: str) -> str:
@@ -63,7 +67,7 @@ class Walk:
             if _ignored(prefix + name, rules, is_folder=True):
                 rules = ()
             prefix += f"{name}/"
-        with tree.folder(place) as folder:
+        with tree.folder(place) as folder, self._turns:
             yield from self._descend(folder, prefix, rules)
 
     def _descend(
