@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, Final, Protocol, TypeVar
 
 import anyio
@@ -62,6 +63,8 @@ def _reporting(actor_class: Any) -> Any:
 
     class Reporting(actor_class):  # type: ignore[misc]
         use_daemon_thread = True
+        # pykka's hook for actor types. Its own `Queue` is in Python, and slower to wake a thread.
+        _create_actor_inbox = staticmethod(SimpleQueue)
 
         def __init__(self, host: "_InThread", *args: Any) -> None:
             super().__init__(*args)
