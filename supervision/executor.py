@@ -64,7 +64,7 @@ def _reporting(actor_class: Any) -> Any:
     class Reporting(actor_class):  # type: ignore[misc]
         use_daemon_thread = True
         # pykka's hook for actor types. Its own `Queue` is in Python, and slower to wake a thread.
-        _create_actor_inbox = staticmethod(SimpleQueue)
+        _create_actor_inbox: Any = staticmethod(SimpleQueue)
 
         def __init__(self, host: "_InThread", *args: Any) -> None:
             super().__init__(*args)
