@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -72,12 +72,12 @@ class Bench:
         self.samples.append({"measurement": label, **figures})
         return figures
 
-    def medians(
+    def in_rounds(
         self,
         contenders: Sequence[Contender],
         measure: Callable[[Contender], Figures],
         rounds: int | None = None,
-    ) -> dict[Contender, Figures]:
+    ) -> dict[Contender, list[Figures]]:
         """Measure each in turn, round after round, so that a noisy spell falls on them all.
 
         A contender that fails in any round is left out.
@@ -89,10 +89,25 @@ class Bench:
                     taken[contender].append(figures)
                 else:
                     del taken[contender]
-        return {
-            contender: {
-                name: median(sample[name] for sample in samples if name in sample)
-                for name in samples[0]
-            }
-            for contender, samples in taken.items()
+        return taken
+
+    def medians(
+        self,
+        contenders: Sequence[Contender],
+        measure: Callable[[Contender], Figures],
+        rounds: int | None = None,
+    ) -> dict[Contender, Figures]:
+        return summarise(self.in_rounds(contenders, measure, rounds), median)
+
+
+def summarise(
+    taken: dict[Contender, list[Figures]], choose: Callable[[Iterable[float]], float]
+) -> dict[Contender, Figures]:
+    """One value for each figure, such as its median over the rounds."""
+    return {
+        contender: {
+            name: choose(sample[name] for sample in samples if name in sample)
+            for name in samples[0]
         }
+        for contender, samples in taken.items()
+    }

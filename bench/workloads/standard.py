@@ -2,15 +2,15 @@
 
 from itertools import count
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from types import ModuleType
 
 import anyio
 
-from bench.contenders import Contender
 from bench.probe import settle
 from bench.report import AUTOGEN, DURABLE_PEERS, Report, against, pick
-from bench.runner import Bench, Figures
+from bench.runner import Bench, Figures, summarise
 from bench.script import Script
 
 AT_A_TIME = 50
@@ -43,23 +43,18 @@ async def probe(driver: ModuleType, data: Path, seconds: float, prefix: str = "r
 
 def compare(bench: Bench) -> Report:
     seconds = 0.2 if bench.quick else 2
-    rounds: dict[Contender, list[float]] = {}
-
-    def measure(contender: Contender) -> Figures:
-        figures = bench.probe(__name__, contender, seconds=seconds)
-        rounds.setdefault(contender, []).extend(figures.values())
-        return figures
-
-    figures = bench.medians(bench.agent_runtimes, measure)
-    rate = pick(figures, "runs_per_s")
+    taken = bench.in_rounds(
+        bench.agent_runtimes, lambda each: bench.probe(__name__, each, seconds=seconds)
+    )
+    rate, slowest, fastest = (pick(summarise(taken, by), "runs_per_s") for by in (median, min, max))
     over_autogen = against(rate, AUTOGEN)
     report = Report(
         f"Standard run: 5 turns of 20 deltas, 4 tool calls, {AT_A_TIME} at a time",
         bench.agent_runtimes,
         {
             "runs/s": rate,
-            "in the slowest round": {each: min(rounds[each]) for each in rate},
-            "in the fastest round": {each: max(rounds[each]) for each in rate},
+            "in the slowest round": slowest,
+            "in the fastest round": fastest,
             "over autogen": over_autogen,
             "over the best durable peer": against(rate, DURABLE_PEERS),
         },
